@@ -1,0 +1,5 @@
+import sys
+
+from cotsweep.cli import main
+
+sys.exit(main())

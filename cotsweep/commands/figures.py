@@ -1,0 +1,2 @@
+def redraw(store, requests):
+    return [], []

@@ -1,0 +1,179 @@
+"""`cotsweep run` and `cotsweep eval`: do what is missing, then draw."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cotsweep.commands import console
+from cotsweep.commands.display import Display
+from cotsweep.commands.work import Work
+from cotsweep.errors import InputError
+from cotsweep.runners import cluster as clusters
+from cotsweep.runners.orders import Limits, Orders, check_fits, place, this_machine
+from cotsweep.spec import Job
+from cotsweep.spec.names import value_text
+from cotsweep.store import Request, Store
+
+SUMMARY_ROWS = 60
+
+
+@dataclass
+class Outcome:
+    trials: list[str] = field(default_factory=list)  # every trial of the sweeps
+    worked_on: list[str] = field(default_factory=list)  # those that this run finished
+    failed: dict[str, str] = field(default_factory=dict)  # with their causes
+    figures: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def exit_status(self) -> int:
+        return 130 if self.interrupted else 1 if self.failed else 0
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(orders: Orders) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM asks trials to checkpoint; a further Ctrl-C does not wait."""
+
+    def ask_to_stop(number: int, _: object) -> None:
+        if orders.stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        orders.stop.set()
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    before = {number: signal.signal(number, ask_to_stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _execute(work: Work, limits: Limits, runner: str, cluster: clusters.Cluster | None) -> Outcome:
+    display = Display(work)
+    orders = Orders(list(work.left), work.store, limits, display.report, display.note)
+    with display.showing(), contextlib.ExitStack() as stack:
+        stack.enter_context(_stopping_on_signals(orders))
+        if runner == "local":
+            from cotsweep.runners.local import LocalRunner
+
+            LocalRunner(orders).run()
+        else:
+            cluster = cluster or stack.enter_context(clusters.private_ray())
+            from cotsweep.runners.tune import run_on
+
+            stack.enter_context(_stopping_on_signals(orders))  # again: Ray replaces the handlers
+            run_on(cluster, orders)
+    outcome = Outcome(interrupted=orders.stop.is_set())
+    contents = work.store.contents()
+    for job in work.left:
+        if not contents.missing(job):
+            outcome.worked_on += [job.id] * isinstance(job, Job)
+        elif display.latest[job.id].cause or not outcome.interrupted:
+            outcome.failed[job.id] = display.latest[job.id].cause or "it ended without its rows"
+    return outcome
+
+
+def _refuse_untrained(work: Work) -> None:
+    if untrained := [job for job in work.jobs if job.id not in work.contents.owners]:
+        commands = "; ".join(
+            work.request(sweep).command(work.store.files.label) for sweep in work.sweeps
+        )
+        raise InputError(
+            f"{console.count(len(untrained), 'model')} to evaluate, such as "
+            f"'{work.names[untrained[0].id]}', not stored; train with: {commands}"
+        )
+
+
+def _summarise(work: Work, outcome: Outcome) -> None:
+    from cotsweep import tables
+
+    contents = work.store.contents()
+    shown = [job for job in work.jobs if not contents.missing(job)][:SUMMARY_ROWS]
+    risks = tables.final_risks(work.store, [(job.id, job.evals[0].id) for job in shown])
+    rows = []
+    for job in shown:
+        curve = risks[(risks["trial"] == job.id) & (risks["probe"] == "composed")]
+        mean, last = curve["risk"][curve["n"] > 0].mean(), curve.iloc[-1]
+        state = "new" if job.id in outcome.worked_on else "stored"
+        at_end = f"{last['risk']:.3f} ± {last['stderr']:.3f}"
+        rows.append((job.id[:8], work.names[job.id], state, f"{mean:.3f}", at_end))
+    if rows:
+        print("\n" + console.table(("id", "trial", "", "mean risk", "risk at N"), rows))
+    if len(rows) == SUMMARY_ROWS < len(work.jobs):
+        print(f"... and {len(work.jobs) - SUMMARY_ROWS:,} more")
+    for job_id, cause in outcome.failed.items():
+        print(f"failed: {work.names[job_id]}: {cause}")
+
+
+def _finish(work: Work, requests: list[Request], outcome: Outcome) -> None:
+    if outcome.interrupted:
+        print("Interrupted. Progress is in checkpoints: run the same command to go on.")
+        return
+    from cotsweep.commands.figures import redraw
+
+    _summarise(work, outcome)
+    print()
+    outcome.figures, incomplete = redraw(work.store, requests)
+    for message in incomplete:
+        print(message)
+    print(f"Data:   {work.store.files.describe('risks')}")
+    if outcome.failed:
+        print("The same command retries only what failed; 'cotsweep status' shows why.")
+
+
+def run(
+    *sweeps: str | Path,
+    results: str | Path = "results",
+    scale: str | None = None,
+    set: Sequence[str] | Mapping[str, object] = (),
+    runner: str = "tune",
+    address: str | None = None,
+    train: bool = True,
+    **limits: float | None,
+) -> Outcome:
+    """Trains what the sweeps lack, evaluates it and draws their figures.
+
+    The arguments are the command's options; `set` may also be a mapping. With `train=False` it is
+    `cotsweep eval`. Bad input raises `InputError`; trials that fail are listed in the outcome.
+    """
+    if runner not in ("tune", "local") or (address and runner == "local"):
+        raise InputError("--runner must be 'tune' or 'local', and only 'tune' takes an --address")
+    if not sweeps:
+        raise InputError("name at least one sweep, such as 'fig4'")
+    pairs = [f"{k}={value_text(v)}" for k, v in set.items()] if isinstance(set, Mapping) else set
+    overrides = [pairs] if isinstance(pairs, str) else list(pairs)
+    checked = Limits(**{name: value for name, value in limits.items() if value is not None})  # type: ignore[arg-type]
+    store = Store(results)
+    work = Work(sweeps, store, scale, overrides, [this_machine()])
+    with contextlib.ExitStack() as stack:
+        cluster = None
+        if address and (work.left or scale is None):
+            cluster = stack.enter_context(clusters.joined_ray(address))
+            work = Work(sweeps, store, scale, overrides, cluster.nodes)
+        if not train:
+            _refuse_untrained(work)
+        if cluster is None or cluster.complete:
+            check_fits([place(job, work.nodes, checked) for job in work.left], work.nodes)
+        if cluster and work.left:
+            from cotsweep.runners.tune import check_shared
+
+            check_shared(store, cluster)
+        print(work.headline())
+        todo = sum(isinstance(job, Job) for job in work.left)
+        cost = f" Left: {work.cost_text(list(work.left.values()))}." if work.left else ""
+        print(
+            f"{console.count(len(work.jobs), 'trial')}, {len(work.jobs) - todo:,} stored.{cost}",
+            flush=True,
+        )
+        store.create()
+        requests = [work.request(sweep) for sweep in work.sweeps]
+        for request in requests:
+            store.record(request)
+        outcome = _execute(work, checked, runner, cluster) if work.left else Outcome()
+    outcome.trials = [job.id for job in work.jobs]
+    _finish(work, requests, outcome)
+    return outcome

@@ -1,0 +1,42 @@
+// `descent.descend_on_relu`. Each lane fits the same neuron to a different number of examples.
+#include <algorithm>
+#include <cmath>
+
+#if defined(__AVX512F__)
+constexpr long LANES = 16;
+#elif defined(__AVX__)
+constexpr long LANES = 8;
+#else
+constexpr long LANES = 4;
+#endif
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int Ints __attribute__((vector_size(4 * LANES)));
+
+extern "C" void descend(const float *x, const float *outputs, const float *start, const float *rates,
+                        float *fitted, long prompts, long examples, long neurons, long steps) {
+  for (long prompt = 0; prompt < prompts; prompt++)
+    for (long neuron = 0; neuron < neurons; neuron++)
+      for (long first = 0; first < examples; first += LANES) {
+        const long end = std::min(first + LANES, examples);
+        Vec weights[WIDTH], rate;
+        Ints n;
+        for (long lane = 0; lane < LANES; lane++) n[lane] = std::min(first + lane, end - 1), rate[lane] = rates[n[lane]];
+        for (long i = 0; i < WIDTH; i++) weights[i] = start[(prompt * neurons + neuron) * WIDTH + i] - Vec{};
+        for (long step = 0; step < steps; step++) {
+          Vec pull[WIDTH] = {};
+          for (int example = 0; example < end - 1; example++) {
+            const long row = prompt * examples + example;
+            Vec z{};
+#pragma GCC unroll 32
+            for (long i = 0; i < WIDTH; i++) z += weights[i] * x[row * WIDTH + i];
+            Vec miss = (Vec)((Ints)(outputs[row * neurons + neuron] - z) & (z > 0) & (n > example));
+#pragma GCC unroll 32
+            for (long i = 0; i < WIDTH; i++) pull[i] += miss * x[row * WIDTH + i];
+          }
+          for (long i = 0; i < WIDTH; i++) weights[i] += rate * pull[i];
+        }
+        for (long lane = 0; lane < end - first; lane++)
+          for (long i = 0; i < WIDTH; i++)
+            fitted[((prompt * examples + first + lane) * neurons + neuron) * WIDTH + i] = weights[i][lane];
+      }
+}

@@ -1,0 +1,66 @@
+"""The tuned start: sinusoidal positions, and first-block heads that look a few tokens back.
+
+It builds in the pairing of each output with its input, which otherwise takes most of training.
+No head starts on the filtering pattern, which is what the probes test for.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+AMPLITUDE = 0.7  # of the position waves
+FASTEST = 2.5  # radians a token
+MAX_POSITION_DIMS = 16
+LOOKBACK_GAIN = 2.0
+READ_IN_STD = 0.5  # of a token's content, and of its role's bias
+BLOCK_GAIN = 0.6  # GPT-2's 0.02 suits a width near 900; this is the same rule at any width
+
+
+def _frequencies(count: int, positions: int, period: int) -> Tensor:
+    frequencies = torch.logspace(math.log10(FASTEST), math.log10(math.pi / positions), count)
+    # Waves that repeat once an example tell a token its role.
+    for harmonic in range(1, min(period // 2, count // 2) + 1):
+        wanted = 2 * math.pi * harmonic / period
+        frequencies[(frequencies - wanted).abs().argmin()] = wanted
+    return frequencies
+
+
+def _look_back(attention: Any, index: int, head: int, frequencies: Tensor) -> None:
+    """Head `index` attends `index + 1` tokens back, and copies a projection of what is there."""
+    width, dims = attention.c_proj.weight.shape[0], 2 * len(frequencies)
+    queries, keys, values = attention.c_attn.weight.view(width, 3, -1, head)[:, :, index].unbind(1)
+    cos, sin = (frequencies * (index + 1)).cos().diag(), (frequencies * (index + 1)).sin().diag()
+    rotate_back = torch.cat([torch.cat([cos, -sin], dim=1), torch.cat([sin, cos], dim=1)])
+    for columns, matrix in ((queries, rotate_back), (keys, torch.eye(dims))):
+        columns.zero_()
+        columns[:dims, :dims] = LOOKBACK_GAIN * (head / 16) ** 0.25 * matrix
+    values.copy_(torch.randn(width, head) / math.sqrt(width))
+    values[:dims] = 0
+    output = attention.c_proj.weight[index * head :][:head]
+    output.normal_(std=READ_IN_STD / math.sqrt(head))
+    output[:, :dims] = 0
+
+
+@torch.no_grad()
+def start_tuned(model: Any) -> None:
+    gpt2, size = model.backbone, model.trial.model
+    positions, head = len(gpt2.wpe.weight), size.width // size.heads
+    waves = min(head, size.width // 2, MAX_POSITION_DIMS) // 2
+    frequencies = _frequencies(waves, positions, model.period)
+    angles = torch.arange(positions)[:, None] * frequencies
+    gpt2.wpe.weight.zero_()
+    gpt2.wpe.weight[:, : 2 * waves] = AMPLITUDE * torch.cat([angles.cos(), angles.sin()], dim=1)
+    for layer in model.read_in.values():
+        layer.weight.normal_(std=READ_IN_STD / math.sqrt(model.trial.task.d))  # E|step|^2 = d
+        layer.bias.normal_(std=READ_IN_STD)
+        layer.weight[: 2 * waves] = 0
+        layer.bias[: 2 * waves] = 0
+    for layer in model.read_out.values():
+        nn.init.zeros_(layer.weight)
+    for block in gpt2.h:
+        for matrix in (block.attn.c_attn.weight, block.mlp.c_fc.weight):
+            matrix.normal_(std=BLOCK_GAIN / math.sqrt(size.width))
+    for index in range(size.lookback):
+        _look_back(gpt2.h[0].attn, index, head, frequencies)

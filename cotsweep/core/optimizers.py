@@ -1,0 +1,113 @@
+"""Adam for everything, or Muon or SOAP for the blocks' matrices and Adam for the rest.
+
+Matrices of one shape are updated as one batch, in fp32: `torch.optim.Muon` takes them one by one
+in bf16, which at these sizes costs more than the step, and torch has no SOAP.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cotsweep.spec import Train
+
+
+class MatrixOptimizer(torch.optim.Optimizer):
+    def __init__(self, matrices: list[nn.Parameter], train: Train) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        super().__init__([{"params": same} for same in by_shape.values()], {"lr": train.matrix_lr})
+        self.beta1, self.beta2 = train.beta1, train.beta2
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        """What to subtract, for gradients [matrices, inputs, outputs]."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices = group["params"]
+            update = self.direction(
+                torch.stack([m.grad for m in matrices]), self.state[matrices[0]]
+            )
+            torch._foreach_add_(matrices, update.unbind(), alpha=-group["lr"])
+
+
+class Muon(MatrixOptimizer):
+    """Nesterov momentum, made nearly orthogonal by Newton-Schulz steps (Jordan et al., 2024)."""
+
+    MOMENTUM = 0.95
+    QUINTIC = (3.4445, -4.7750, 2.0315)
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        if not state:
+            state["mean"] = torch.zeros_like(gradient)
+        x = gradient.lerp(state["mean"].lerp_(gradient, 1 - self.MOMENTUM), self.MOMENTUM)
+        inputs, outputs = x.shape[1:]
+        x = x.mT if inputs > outputs else x
+        x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
+        a, b, c = self.QUINTIC
+        for _ in range(5):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        return x.mT if inputs > outputs else x * (outputs / inputs) ** 0.5
+
+
+class Soap(MatrixOptimizer):
+    """Adam in the eigenbases of the gradient's two covariances (Vyas et al., 2024)."""
+
+    REFRESH = 20  # steps between updates of the bases
+    EARLY = 10  # first steps, at each of which they are updated
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        sides = {"left": gradient, "right": gradient.mT}
+        if not state:
+            state.update(
+                count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
+            )
+            for side, g in sides.items():
+                state[side] = g @ g.mT
+                identity = torch.eye(g.shape[1], device=g.device)
+                state[f"{side}_basis"] = identity.repeat(len(g), 1, 1)
+        if state["count"] % self.REFRESH == 0 or state["count"] < self.EARLY:
+            self._refresh(state, "left", axis=1)
+            self._refresh(state, "right", axis=2)
+        state["count"] += 1
+        left, right = state["left_basis"], state["right_basis"]
+        state["mean"].lerp_(gradient, 1 - self.beta1)
+        state["square"].lerp_((left.mT @ gradient @ right).square_(), 1 - self.beta2)
+        rotated = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-8))
+        for side, g in sides.items():
+            state[side].baddbmm_(g, g.mT, beta=self.beta2, alpha=1 - self.beta2)
+        unbias = (1 - self.beta2 ** state["count"]) ** 0.5 / (1 - self.beta1 ** state["count"])
+        return (left @ rotated @ right.mT).mul_(unbias)
+
+    @staticmethod
+    def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
+        """One power iteration, strongest direction first; second moments follow the new order."""
+        basis = state[f"{side}_basis"]
+        moved = state[side] @ basis
+        order = (moved * basis).sum(1).argsort(dim=-1, descending=True, stable=True)
+        state["square"] = state["square"].take_along_dim(order.unsqueeze(3 - axis), axis)
+        moved = moved.take_along_dim(order[:, None], 2)
+        state[f"{side}_basis"] = torch.linalg.qr(moved)[0].contiguous()
+
+
+def make_optimizers(model: nn.Module, train: Train) -> list[torch.optim.Optimizer]:
+    """Each group remembers its full rate as `peak_lr`."""
+    matrices, rest = [], []
+    for name, parameter in model.named_parameters():
+        in_block = name.startswith("backbone.h.") and parameter.ndim == 2
+        if parameter.requires_grad:
+            (matrices if in_block and train.optimizer != "adam" else rest).append(parameter)
+    optimizers: list[torch.optim.Optimizer] = [
+        torch.optim.Adam(rest, lr=train.lr, betas=(train.beta1, train.beta2), fused=True)
+    ]
+    if matrices:
+        optimizers.append({"muon": Muon, "soap": Soap}[train.optimizer](matrices, train))
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["peak_lr"] = group["lr"]
+    return optimizers

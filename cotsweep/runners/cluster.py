@@ -1,0 +1,150 @@
+"""Starts a private Ray or joins one, and finds out what its nodes can ever offer."""
+
+import contextlib
+import logging
+import os
+import re
+import site
+import socket
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cotsweep import bundled, machine
+from cotsweep.errors import InputError
+from cotsweep.runners.orders import Node, this_machine, thread_environment
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+}
+OBJECT_STORE_BYTES = 100 * 2**20  # only progress reports pass through it
+# Memory in GB of the cards that Ray names. Others are taken to have Node's default.
+CARD_MEMORY = {"A10G": 22, "L4": 22, "L40S": 44, "A100": 40, "H100": 78, "H200": 139}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: list[Node]  # one entry for each machine, up to the autoscaler's caps
+    complete: bool  # whether nothing else can ever join
+    private: bool
+
+
+@contextlib.contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _init(**options: Any) -> None:
+    import ray
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
+
+
+@contextlib.contextmanager
+def private_ray() -> Iterator[Cluster]:
+    """A Ray that listens on loopback alone, contacts nothing, and ends with this block."""
+    # Ray reads this at import; without it, it swaps 127.0.0.1 for the machine's own address.
+    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with tempfile.TemporaryDirectory(prefix="cotsweep-") as home, environment(QUIET | loopback):
+        import ray
+        from ray._private import ray_constants
+
+        if ray.is_initialized():
+            raise InputError("this program has already started Ray; pass address='auto' to use it")
+        ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
+        # Ray asks the cloud metadata addresses where it runs, unless its home holds this file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        paths = [str(bundled.PACKAGE.parent), os.environ.get("PYTHONPATH")]
+        for_children = thread_environment(1) | {
+            "HOME": home,
+            "COTSWEEP_USER_HOME": str(Path.home()),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        }
+        node = this_machine()
+        try:
+            with environment(for_children):
+                _init(
+                    address="local",
+                    num_cpus=machine.cores(),
+                    num_gpus=node.gpus,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    _node_ip_address="127.0.0.1",
+                )
+            yield Cluster([node], complete=True, private=True)
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _node(resources: Mapping[str, float]) -> Node:
+    cards = (name.partition(":")[2] for name in resources if name.startswith("accelerator_type:"))
+    gigabytes = CARD_MEMORY.get(re.sub(r"-.*", "", next(cards, "")))
+    memory = gigabytes * 1e9 if gigabytes else Node.gpu_bytes
+    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
+
+
+def _autoscaler_nodes() -> list[Node]:
+    """The node types that the autoscaler has reported to the head, if there is one."""
+    from ray._private import state
+
+    config = state.state.get_cluster_config()
+    groups = config.node_group_configs if config else []
+    unlimited = 1000
+    return [
+        _node(dict(group.resources))
+        for group in groups
+        for _ in range(group.max_count if group.max_count >= 0 else unlimited)
+    ]
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself retries for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not port.isdigit() or "://" in host:
+        raise InputError(
+            f"--address must be 'auto', HOST:PORT or http://HOST:PORT, not '{address}'"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+@contextlib.contextmanager
+def joined_ray(address: str) -> Iterator[Cluster]:
+    _check_reachable(address)
+    with environment(QUIET):
+        import ray
+
+        ours = not ray.is_initialized()
+        try:
+            if ours:
+                try:
+                    _init(address=address)
+                except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+                    raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+            possible = _autoscaler_nodes()
+            present = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+            yield Cluster(present + possible, complete=bool(possible), private=False)
+        finally:
+            if ours:
+                ray.shutdown()

@@ -1,0 +1,54 @@
+"""What changes over training, as pure functions of the step (counted from 0)."""
+
+from cotsweep.spec.settings import Train
+from cotsweep.spec.trial import Trial
+
+PAPER_FIRST, PAPER_GROWTH, PAPER_INTERVAL = 26, 5, 2000
+FIRST_DIMS = 2
+
+
+def stages(train: Train) -> list[tuple[int, int]]:
+    """The curriculum: numbers of steps, each with the examples in their prompts (at most N + 1)."""
+    most, ends = train.examples + 1, []
+    if train.curriculum == "paper":
+        lengths = range(PAPER_FIRST, most, PAPER_GROWTH)
+        ends = [(PAPER_INTERVAL * (index + 1), examples) for index, examples in enumerate(lengths)]
+    if train.curriculum == "staged":
+        shares = zip(train.stage_ends, train.stage_lengths, strict=True)
+        ends = [
+            (round(end * train.steps), max(1, round(n * train.examples)) + 1) for end, n in shares
+        ]
+    found, start = [], 0
+    for end, examples in [*ends, (train.steps, most)]:
+        if (end := min(end, train.steps)) > start:
+            found.append((end - start, examples))
+            start = end
+    return found
+
+
+def prompt_examples(train: Train, step: int) -> int:
+    for length, examples in stages(train):
+        if (step := step - length) < 0:
+            return examples
+    return train.examples + 1
+
+
+def live_dims(trial: Trial, step: int) -> int:
+    """Coordinates of x that are not held at zero."""
+    d, span = trial.task.d, trial.train.grow_dims * trial.train.steps
+    if step >= span or d <= FIRST_DIMS:
+        return d
+    return FIRST_DIMS + int((d - FIRST_DIMS) * step / span)
+
+
+def rate_factor(train: Train, step: int) -> float:
+    """Linear warm-up, a plateau, then linear decay towards zero."""
+    rising = (step + 1) / train.warmup if train.warmup else 1.0
+    falling = (train.steps - step) / (train.decay * train.steps) if train.decay else 1.0
+    return min(1.0, rising, falling)
+
+
+def history_steps(train: Train, points: int) -> set[int]:
+    """The numbers of finished steps at which risk is recorded, 0 and the last among them."""
+    points = min(points, train.steps)
+    return {train.steps * point // points for point in range(points + 1)}

@@ -1,0 +1,115 @@
+"""The families of functions that prompts are drawn from. `core/tasks.py` draws them."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from cotsweep.spec.section import Section, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Section):
+    prefix = "task"
+    kind: ClassVar[str]
+    # Defaults of other sections that differ for this task, as dotted keys.
+    defaults: ClassVar[Mapping[str, Any]] = {}
+
+    d: int = setting(10, low=1)
+
+    @property
+    def layers(self) -> range:
+        """The numbers of the chain's layers, from 1."""
+        raise NotImplementedError
+
+    @property
+    def widths_of_chain(self) -> tuple[int, ...]:
+        """The widths of x, of each step, and of y."""
+        raise NotImplementedError
+
+    @property
+    def whole(self) -> "Task":
+        """The task whose prompts and baselines this one shares."""
+        return self
+
+    @functools.cached_property
+    def config(self) -> Mapping[str, Any]:
+        return {"kind": self.kind, **super().config}
+
+    @functools.cached_property
+    def identity(self) -> Mapping[str, Any]:
+        return {"kind": self.kind, **super().identity}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReluMlp(Task):
+    """A random MLP with a scalar output, drawn afresh for each prompt."""
+
+    kind = "relu_mlp"
+
+    k: int = setting(8, low=1)
+    depth: int = setting(2, low=2, high=256)
+    widths: tuple[int, ...] = setting((), low=1)  # hidden widths, in place of k and depth
+    activation: Literal["relu", "leaky_relu", "tanh"] = "relu"
+    slope: float = setting(0.1, low=0, high=1)
+    only_layer: int = setting(0, low=0)  # 0 is the whole chain
+
+    def settle(self) -> None:
+        if self.widths:
+            self.assign(k=self.widths[0], depth=len(self.widths) + 1)
+        if len(set(self.widths)) <= 1:
+            self.reset("widths")
+        if self.activation == "leaky_relu" and self.slope == 0:
+            self.assign(activation="relu")
+        if self.activation != "leaky_relu":
+            self.reset("slope")
+        if self.only_layer > self.depth:
+            message = f"task.only_layer is {self.only_layer}, but there are {self.depth} layers"
+            self.refuse(message, "only_layer", "depth")
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return self.widths or (self.k,) * (self.depth - 1)
+
+    @property
+    def layers(self) -> range:
+        return range(self.only_layer or 1, (self.only_layer or self.depth) + 1)
+
+    @property
+    def widths_of_chain(self) -> tuple[int, ...]:
+        return (self.d, *self.hidden, 1)[self.layers.start - 1 : self.layers.stop]
+
+    @property
+    def whole(self) -> "ReluMlp":
+        return dataclasses.replace(self, only_layer=0) if self.only_layer else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepLinear(Task):
+    """A product of orthogonal matrices, each picked from one fixed pool."""
+
+    kind = "deep_linear"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "train.examples": 10,
+        "train.curriculum": "none",
+        "history.points": 200,
+        "history.examples": 1,
+        "history.filtered": True,
+    }
+
+    d: int = setting(5, low=1)
+    depth: int = setting(6, low=1, high=256)
+    pool: int = setting(4, low=1)
+    pool_seed: int = setting(0, low=0)
+
+    @property
+    def layers(self) -> range:
+        return range(1, self.depth + 1)
+
+    @property
+    def widths_of_chain(self) -> tuple[int, ...]:
+        return (self.d,) * (self.depth + 1)
+
+
+TASKS: dict[str, type[Task]] = {task.kind: task for task in (ReluMlp, DeepLinear)}

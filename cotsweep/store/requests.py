@@ -1,0 +1,48 @@
+"""The record of what each sweep asked for, through which figures select their trials."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from cotsweep.spec import AS_WRITTEN, digest
+
+
+@dataclass(frozen=True)
+class Request:
+    sweep: str
+    source: str
+    scale: str
+    overrides: list[str]
+    figure: str | None
+    time: float
+    # For each trial: its id, name, evaluations' ids, and its task's baseline id.
+    trials: list[dict[str, Any]]
+
+    @property
+    def slug(self) -> str:
+        """A file name. Where it cannot spell the request out, a hash keeps it apart from others."""
+        label = self.sweep if self.scale == AS_WRITTEN else f"{self.sweep}-{self.scale}"
+        safe = re.sub(r"[^\w-]+", "_", label, flags=re.ASCII).strip("_-")[:80] or "sweep"
+        if safe == label and not self.overrides:
+            return safe
+        return f"{safe}-{digest([self.sweep, self.scale, self.overrides])[:6]}"
+
+    def command(self, results: str = "results") -> str:
+        scale = [] if self.scale == AS_WRITTEN else ["--scale", self.scale]
+        overrides = [word for setting in self.overrides for word in ("--set", setting)]
+        folder = [] if results == "results" else ["--results", results]
+        return shlex.join(["cotsweep", "run", self.source, *scale, *overrides, *folder])
+
+    @property
+    def stamp(self) -> str:
+        """What every figure and report says about its scale."""
+        scale = "run as written" if self.scale == AS_WRITTEN else f"{self.scale} scale"
+        meaning = " (a test run: these numbers mean nothing)" if self.scale == "smoke" else ""
+        return scale + meaning + "".join(f", {setting}" for setting in self.overrides)
+
+    def wanted(self, baselines: bool = True) -> list[tuple[str, str]]:
+        """Pairs of a trial or a task's baselines, and an evaluation."""
+        owners = ("id", "baselines") if baselines else ("id",)
+        pairs = ((t[owner], e) for owner in owners for t in self.trials for e in t["evals"])
+        return list(dict.fromkeys(pairs))

@@ -1,0 +1,67 @@
+"""The sweep language: YAML files to jobs. `docs/sweeps.md` defines it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cotsweep import bundled
+from cotsweep.errors import InputError
+from cotsweep.spec import Job
+from cotsweep.sweep.grids import MAX_TRIALS
+from cotsweep.sweep.parse import read_overrides, read_sweep
+from cotsweep.sweep.resolve import merge, resolve, scale_in_effect
+
+__all__ = ["Sweep", "load_sweeps", "merge"]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    source: str  # how a command names it: never an absolute path
+    scale: str
+    overrides: tuple[str, ...]
+    figure: str | None
+    jobs: list[Job]
+
+
+def locate(name: str | Path) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if str(name) in bundled.sweep_names():
+        return bundled.sweep_path(str(name))
+    problem = "is a folder, not a sweep file" if Path(name).is_dir() else "does not exist"
+    raise InputError(f"'{name}' {problem}{bundled.hint(str(name))}")
+
+
+def _source(path: Path) -> str:
+    if path.resolve().parent == bundled.folder("sweeps").resolve():
+        return path.stem
+    return path.name if path.is_absolute() else path.as_posix()
+
+
+def load_sweeps(
+    names: Sequence[str | Path],
+    scale: str | None = None,
+    overrides: Sequence[str] = (),
+    default_scale: str = "paper",
+) -> list[Sweep]:
+    """Resolves each file, or each member of a `sweeps:` list, alone."""
+    files = [read_sweep(locate(name)) for name in names]
+    axes = read_overrides(list(overrides))
+    sweeps: dict[Path, Sweep] = {}
+    for file in (member for file in files for member in file.members or [file]):
+        if file.path.resolve() in sweeps:
+            continue
+        if any(sweep.name == file.path.stem for sweep in sweeps.values()):
+            raise InputError(
+                f"{file.path}: another sweep is also named '{file.path.stem}'; rename one"
+            )
+        used = scale_in_effect(file, scale or default_scale, chosen_by_user=scale is not None)
+        jobs = resolve(file, used, axes)
+        sweep = Sweep(file.path.stem, _source(file.path), used, tuple(overrides), file.figure, jobs)
+        sweeps[file.path.resolve()] = sweep
+        if sum(len(sweep.jobs) for sweep in sweeps.values()) > MAX_TRIALS:
+            raise InputError(
+                f"{file.path}: the sweeps add up to over the limit of {MAX_TRIALS:,} trials"
+            )
+    return list(sweeps.values())

@@ -1,0 +1,223 @@
+"""A sweep file and those that it includes, as layers of axes."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cotsweep import bundled
+from cotsweep.errors import suggestion
+from cotsweep.sweep import document, keys
+from cotsweep.sweep.document import Node, Place
+from cotsweep.sweep.grids import DEFAULT_KIND, Axis, Grid
+
+LAYER_KEYS = ("set", "grid", "exclude", "seeds")
+FILE_KEYS = ("include", "figure", *LAYER_KEYS, "scales", "sweeps")
+MAX_FILES = 200
+
+
+@dataclass
+class Layer:
+    """What one file, or one scale of it, says."""
+
+    fixed: Grid
+    grids: list[Grid]
+    seeds: Grid
+    excludes: list[Grid]
+    within: "list[Layer]" = field(default_factory=list)  # the layers that it was written on top of
+
+
+@dataclass
+class SweepFile:
+    path: Path
+    layers: list[Layer] = field(default_factory=list)
+    scales: dict[str, list[Layer]] = field(default_factory=dict)
+    figure: str | None = None
+    members: "list[SweepFile]" = field(default_factory=list)
+
+
+def _check_keys(mapping: dict[str, Node], allowed: tuple[str, ...]) -> None:
+    for key, node in mapping.items():
+        if key not in allowed:
+            misplaced = any(key in (known, known.split(".")[0]) for known in keys.known_keys())
+            hint = "put it under 'set' or 'grid'" if misplaced else suggestion(key, allowed)
+            node.place.refuse(
+                f"unknown key '{key}': {'did you mean seeds?' if key == 'seed' else hint}"
+            )
+
+
+def _axis(names: tuple[str, ...], node: Node, swept: bool) -> Axis:
+    """`model.size` becomes the three keys that it stands for."""
+    label = ", ".join(names)
+    rows = node.items() if swept else [node]
+    flat = not any(isinstance(row.value, list) for row in rows)
+    if swept and (not rows or node.value is None):
+        node.place.refuse(f"'{label}' has no values")
+    if flat and (len(names) > 1 or keys.takes_list(names[0])):
+        rows = [node]
+    values = []
+    for row in rows:
+        cells = row.items() if len(names) > 1 else [row]
+        if len(cells) != len(names):
+            row.place.refuse(f"'{label}' needs {len(names)} values in each row, not {len(cells)}")
+        if (
+            not swept
+            and len(names) == 1
+            and isinstance(row.value, list)
+            and not keys.takes_list(label)
+        ):
+            row.place.refuse(
+                f"{label} takes one value here; to sweep it, put the list under 'grid'"
+            )
+        read = {name: keys.read(name, cell) for name, cell in zip(names, cells, strict=True)}
+        size = dict(zip(keys.SIZE_KEYS, read.pop("model.size", ()), strict=False))
+        values.append(size | read)
+    rows_once = dict.fromkeys(tuple(row.values()) for row in values)
+    return Axis(tuple(values[0]), tuple(rows_once), node.place, swept)
+
+
+def read_axes(node: Node, what: str, swept: bool) -> Grid:
+    seen: dict[str, Place] = {}
+    written = list(keys.flatten(node, f"'{what}'"))
+    for names, child in written:
+        for name in names:
+            if name in seen:
+                child.place.refuse(f"'{name}' is given twice, also on line {seen[name].line}")
+            seen[name] = child.place
+    if "task.widths" in seen and seen.keys() & {"task.k", "task.depth"}:
+        seen["task.widths"].refuse(
+            "task.widths stands for task.k and task.depth; give one or the other"
+        )
+    axes = []
+    for names, child in sorted(written, key=lambda pair: "task.kind" not in pair[0]):
+        # A field written beside the shorthand `model.size` wins over it.
+        axes += _axis(names, child, swept).without(seen.keys() - set(names))
+    return axes
+
+
+def _grids(node: Node | None, what: str) -> list[Grid]:
+    if node is None or (what == "exclude" and not node.value):
+        return []
+    if not node.value:
+        node.place.refuse(f"'{what}' is empty")
+    grids = [read_axes(item, what, swept=True) for item in node.items()]
+    if what == "exclude" and not all(grids):
+        node.place.refuse("an empty 'exclude' entry would exclude every trial")
+    return grids
+
+
+def _layer(mapping: dict[str, Node], within: list[Layer]) -> Layer:
+    layer = Layer(
+        fixed=read_axes(mapping["set"], "set", swept=False) if "set" in mapping else [],
+        grids=_grids(mapping.get("grid"), "grid"),
+        seeds=[_axis(("seed",), mapping["seeds"], swept=True)] if "seeds" in mapping else [],
+        excludes=_grids(mapping.get("exclude"), "exclude"),
+        within=list(within),
+    )
+    for axis in (axis for grid in [layer.fixed, *layer.grids] for axis in grid):
+        if layer.seeds and "seed" in axis.keys:
+            axis.place.refuse(f"'seed' is given twice, also on line {layer.seeds[0].place.line}")
+    return layer
+
+
+def _bind_to_task(scale: Layer) -> Layer:
+    """A scale's task fields are for the task that it was written beside, not for a later one."""
+    kinds = {DEFAULT_KIND}
+    for layer in [*scale.within, scale]:
+        for axis in (axis for grid in [layer.fixed, *layer.grids] for axis in grid):
+            if "task.kind" in axis.keys:
+                found = {row[axis.keys.index("task.kind")] for row in axis.rows}
+                kinds = found | kinds if axis.swept and len(layer.grids) > 1 else found
+
+    def bound(grid: Grid) -> Grid:
+        return [a if "task.kind" in a.keys else replace(a, for_kind=min(kinds)) for a in grid]
+
+    if len(kinds) > 1:
+        return scale
+    return replace(scale, fixed=bound(scale.fixed), grids=[bound(grid) for grid in scale.grids])
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.open_files: list[Path] = []
+        self.files_read = 0
+
+    def referenced(self, node: Node, what: str) -> SweepFile:
+        written = node.text(what)
+        path = self.open_files[-1].parent / written.replace("\\", "/")
+        if not path.is_file():
+            if written not in bundled.sweep_names():
+                node.place.refuse(f"{what}: there is no file '{path}'{bundled.hint(written)}")
+            path = bundled.sweep_path(written)
+        if any(path.samefile(opened) for opened in self.open_files):
+            circle = " -> ".join(file.name for file in [*self.open_files, path])
+            node.place.refuse(f"{what} is circular: {circle}")
+        if self.files_read >= MAX_FILES:
+            node.place.refuse(f"{what} reads over the limit of {MAX_FILES} files")
+        return self.read(path)
+
+    def read(self, path: Path) -> SweepFile:
+        root = document.read_file(path)
+        mapping = root.mapping("a sweep file")
+        if not mapping:
+            root.place.refuse("the file is empty; a sweep needs at least a 'grid' or a 'set'")
+        _check_keys(mapping, FILE_KEYS)
+        self.open_files.append(path)
+        self.files_read += 1
+        sweep = (
+            self._collection(path, mapping) if "sweeps" in mapping else self._single(path, mapping)
+        )
+        self.open_files.pop()
+        return sweep
+
+    def _collection(self, path: Path, mapping: dict[str, Node]) -> SweepFile:
+        for key in mapping.keys() - {"sweeps"}:
+            mapping[key].place.refuse(
+                f"'{key}' cannot stand beside 'sweeps', whose files resolve alone"
+            )
+        members = [self.referenced(item, "sweeps") for item in mapping["sweeps"].items()]
+        if not members:
+            mapping["sweeps"].place.refuse("'sweeps' has no values")
+        return SweepFile(
+            path, members=[leaf for member in members for leaf in member.members or [member]]
+        )
+
+    def _single(self, path: Path, mapping: dict[str, Node]) -> SweepFile:
+        sweep = SweepFile(path)
+        for item in mapping["include"].items() if "include" in mapping else []:
+            included = self.referenced(item, "include")
+            if included.members:
+                item.place.refuse(f"include: '{item.value}' lists sweeps; name it under 'sweeps'")
+            sweep.layers += included.layers
+            sweep.figure = included.figure or sweep.figure
+            for name, layers in included.scales.items():
+                sweep.scales.setdefault(name, []).extend(layers)
+        sweep.layers.append(_layer(mapping, sweep.layers))
+        for name, node in (
+            mapping["scales"].mapping("'scales'") if "scales" in mapping else {}
+        ).items():
+            _check_keys(body := node.mapping(f"the scale '{name}'"), LAYER_KEYS)
+            earlier = sweep.scales.setdefault(name, [])
+            earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier)))
+        if node := mapping.get("figure"):  # type: ignore[assignment]
+            sweep.figure = None if node.value is None else node.text("figure")
+            if sweep.figure and sweep.figure not in (names := bundled.figure_names()):
+                node.place.refuse(
+                    f"unknown figure '{sweep.figure}': {suggestion(sweep.figure, names)}"
+                )
+        return sweep
+
+
+def read_sweep(path: Path) -> SweepFile:
+    return _Reader().read(path)
+
+
+def read_overrides(settings: list[str]) -> Grid:
+    """The axes of `--set key=value` options, in order."""
+    axes = []
+    for setting in settings:
+        source = f"--set {setting}"
+        key, equals, value = setting.partition("=")
+        if not equals:
+            Place(source).refuse("expected key=value, such as --set train.steps=1000")
+        node = document.parse(value, source, numbered=False)
+        axes += read_axes(Node({key: node}, node.place), "--set", swept=key.strip() == "seeds")
+    return axes

@@ -1,0 +1,142 @@
+"""From a parsed file, a scale and overrides to checked jobs."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cotsweep.errors import ConfigError, InputError, suggestion
+from cotsweep.spec import AS_WRITTEN, TASKS, Job, Section, Trial
+from cotsweep.sweep import grids
+from cotsweep.sweep.document import Place
+from cotsweep.sweep.grids import Grid, Point
+from cotsweep.sweep.keys import SECTIONS
+from cotsweep.sweep.parse import Layer, SweepFile
+
+
+def _combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
+    union: list[Grid] = [[]]
+    for layer in layers:
+        is_scale = not any(layer is own for own in file_layers)
+        union = grids.with_fixed(union, layer.fixed, spare_swept=is_scale)
+        union = grids.with_fixed(grids.with_grids(union, layer.grids), layer.seeds)
+    return union
+
+
+@functools.cache
+def _defaults(kind: str) -> Point:
+    sections = [TASKS[kind], *SECTIONS.values()]
+    fields = {
+        f"{s.prefix}.{name}": f.default for s in sections for name, (_, f) in s.fields().items()
+    }
+    return {"mode": Trial.mode, "seed": Trial.seed, **fields, **TASKS[kind].defaults}
+
+
+def _excluded(excludes: list[Grid], point: Point) -> bool:
+    filled = _defaults(point["task.kind"]) | point if excludes else point
+    return any(grids.matches(exclude, filled) for exclude in excludes)
+
+
+def _check_excludes(layer: Layer, file_layers: list[Layer]) -> None:
+    union = _combine([*layer.within, layer], file_layers)
+    grids.check_size(union)
+    for exclude in layer.excludes:
+        if not any(_excluded([exclude], point) for grid in union for point in grids.points(grid)):
+            named = ", ".join(key for axis in exclude for key in axis.keys)
+            exclude[0].place.refuse(
+                f"this exclude matches nothing: no trial has these values of {named}"
+            )
+
+
+@functools.lru_cache(maxsize=4096)
+def _section(kind: type[Section], values: tuple[tuple[str, Any], ...]) -> Any:
+    for name, _ in values:
+        if name not in kind.fields():
+            hint = suggestion(name, kind.fields())
+            message = f"the task '{getattr(kind, 'kind', '')}' has no field '{name}': {hint}"
+            raise ConfigError(message, f"task.{name}", "task.kind")
+    return kind(**dict(values))
+
+
+def _build(point: Point) -> Job:
+    task = TASKS[point["task.kind"]]
+    given: dict[str, dict[str, Any]] = {
+        prefix: {} for prefix in ("task", "mode", "seed", *SECTIONS)
+    }
+    for key, value in {**task.defaults, **point}.items():
+        prefix, _, name = key.partition(".")
+        given[prefix][name] = value
+    del given["task"]["kind"]
+
+    def section(kind: type[Section]) -> Any:
+        return _section(kind, tuple(given[kind.prefix].items()))
+
+    trial = Trial(
+        mode=point.get("mode", Trial.mode),
+        seed=point.get("seed", Trial.seed),
+        task=section(task),
+        model=section(SECTIONS["model"]),
+        train=section(SECTIONS["train"]),
+    )
+    most = trial.train.examples
+    given["eval"]["examples"] = given["eval"].get("examples") or most
+    given["history"]["examples"] = min(given["history"].get("examples") or most, most)
+    return Job(
+        trial=trial, evals=(section(SECTIONS["eval"]),), history=section(SECTIONS["history"])
+    )
+
+
+def _refuse(error: ConfigError, grid: Grid, point: Point, fallback: Place) -> None:
+    places = [axis.place for axis in grid if {*axis.keys} & {*error.keys}]
+    swept = {key for axis in grid if len(axis.rows) > 1 for key in axis.keys}
+    hint = ""
+    if swept & {*error.keys}:
+        values = _defaults(point["task.kind"]) | point
+        shown = {key: values[key] for key in error.keys if key in values}
+        listed = {key: list(v) if isinstance(v, tuple) else v for key, v in shown.items()}
+        combination = ", ".join(f"{key}: {value}" for key, value in listed.items())
+        hint = f". To leave this combination out, add: exclude: [{{{combination}}}]"
+    (places[-1] if places else fallback).refuse(f"{error}{hint}")
+
+
+def scale_in_effect(file: SweepFile, scale: str, chosen_by_user: bool) -> str:
+    if scale in file.scales:
+        return scale
+    if file.scales and chosen_by_user and scale not in ("paper", AS_WRITTEN):
+        raise InputError(
+            f"{file.path}: there is no scale '{scale}': {suggestion(scale, file.scales)}"
+        )
+    return AS_WRITTEN
+
+
+def merge(jobs: Iterable[Job]) -> list[Job]:
+    """Each trial once, with every evaluation that was asked of it."""
+    merged: dict[str, Job] = {}
+    for job in jobs:
+        first = merged.setdefault(job.id, job)
+        if first is not job and (new := [e for e in job.evals if e not in first.evals]):
+            merged[job.id] = dataclasses.replace(first, evals=(*first.evals, *new))
+    return list(merged.values())
+
+
+def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> list[Job]:
+    layers = [*file.layers, *file.scales.get(scale, [])]
+    union = _combine(layers, file.layers)
+    for choice in overrides:
+        union = grids.narrowed(union, choice)
+    grids.check_size(union)
+    for layer in layers:
+        if layer.excludes:
+            _check_excludes(layer, file.layers)
+    excludes = [exclude for layer in layers for exclude in layer.excludes]
+    jobs = []
+    for grid in union:
+        for point in grids.points(grid):
+            if not _excluded(excludes, point):
+                try:
+                    jobs.append(_build(point))
+                except ConfigError as error:
+                    _refuse(error, grid, point, Place(str(file.path)))
+    if not jobs:
+        excludes[0][0].place.refuse("'exclude' leaves no trials")
+    return merge(jobs)

@@ -1,0 +1,179 @@
+"""Parquet to tidy frames, with each row's config as columns named like the sweep's fields."""
+
+import functools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cotsweep.errors import InputError, suggestion
+from cotsweep.spec import Eval, Model
+from cotsweep.spec.names import SHAPE, flat_config
+from cotsweep.store import Request, Store
+from cotsweep.store.schemas import SCHEMAS
+
+Pair = tuple[str, str]  # a trial or a task's baselines, and an evaluation
+
+
+def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> pd.DataFrame:
+    """A table with its JSON `config` spread into columns."""
+    frame: pd.DataFrame = store.read_table(table, names).to_pandas()
+    configs = []
+    for text in frame["config"]:
+        config = json.loads(text)
+        flat = flat_config({"eval": Eval(**config).config} if table == "evals" else config)
+        if "model" in config:
+            flat["model.size"] = Model.size_name(*(flat[key] for key in SHAPE))
+        configs.append({k: tuple(v) if isinstance(v, list) else v for k, v in flat.items()})
+    return frame.drop(columns="config").join(_columns(configs))
+
+
+def _columns(configs: list[dict[str, object]]) -> pd.DataFrame:
+    """Whole numbers stay whole beside the gaps that other tasks and baselines leave."""
+    frame = pd.DataFrame(configs)
+    whole = {key for config in configs for key, value in config.items() if type(value) is int}
+    return frame.assign(**{key: pd.array([c.get(key) for c in configs], "Int64") for key in whole})
+
+
+def _with_configs(store: Store, rows: pd.DataFrame) -> pd.DataFrame:
+    present = set(rows["trial"].unique())
+    trials, tasks = (
+        _expanded(store, t, sorted(present & {*store.names(t)})) for t in ("trials", "tasks")
+    )
+    facts = [name for name in SCHEMAS["trials"].names if name not in ("trial", "config")]
+    owners = pd.concat([trials.drop(columns=facts), tasks], ignore_index=True)
+    for name in owners.select_dtypes("Int64"):  # plain numbers compare more simply than pd.NA
+        column = owners[name]
+        owners[name] = column.astype("float64" if column.hasnans else "int64")
+    evals = _expanded(store, "evals", sorted(rows["eval"].unique()))
+    evals = evals.astype(dict.fromkeys(evals.select_dtypes("Int64"), "int64"))
+    return rows.merge(owners, on="trial").merge(evals, on="eval")
+
+
+def final_risks(store: Store, pairs: Iterable[Pair], table: str = "risks") -> pd.DataFrame:
+    rows = store.read_table(table, [f"{owner}-{evaluation}" for owner, evaluation in pairs])
+    return _with_configs(store, rows.to_pandas())
+
+
+def _history(store: Store, trials: Iterable[str]) -> pd.DataFrame:
+    return _with_configs(store, store.read_table("history", trials).to_pandas())
+
+
+def find_requests(store: Store, sweep: str | None, scale: str | None) -> list[Request]:
+    requests = store.require().requests()
+    names = list(dict.fromkeys(name for r in requests for name in (r.sweep, r.figure) if name))
+    if sweep is not None and sweep not in names:
+        raise InputError(
+            f"'{store.files.label}' holds no sweep '{sweep}': {suggestion(sweep, names)}"
+        )
+    by_name = [r for r in requests if sweep in (None, r.sweep)] or [
+        r for r in requests if r.figure == sweep
+    ]
+    scales = list(dict.fromkeys(request.scale for request in by_name))
+    if scale is not None and scale not in scales:
+        raise InputError(
+            f"nothing in '{store.files.label}' ran at scale '{scale}': {suggestion(scale, scales)}"
+        )
+    return [request for request in by_name if scale in (None, request.scale)]
+
+
+def _stored_pairs(store: Store, sweep: str | None, scale: str | None) -> list[Pair]:
+    contents = store.require().contents()
+    pairs: Iterable[Pair] = ((name[:16], name[17:]) for name in sorted(contents.risks))
+    if sweep or scale:
+        pairs = dict.fromkeys(p for r in find_requests(store, sweep, scale) for p in r.wanted())
+    return [pair for pair in pairs if contents.has(*pair)]
+
+
+def load(
+    results: str | Path = "results",
+    *,
+    sweep: str | None = None,
+    scale: str | None = None,
+    blocks: bool = False,
+) -> pd.DataFrame:
+    """The final risks of finished trials and of their tasks' baselines.
+
+    `sweep` and `scale` keep what those runs asked for. `blocks` gives the risk of each block of
+    prompts instead, for intervals.
+    """
+    store = Store(results)
+    return final_risks(store, _stored_pairs(store, sweep, scale), "blocks" if blocks else "risks")
+
+
+def _stored_trials(store: Store, sweep: str | None, scale: str | None) -> list[str]:
+    asked = {owner for owner, _ in _stored_pairs(store, sweep, scale)}
+    return [trial for trial in store.names("trials") if trial in asked]
+
+
+def load_history(
+    results: str | Path = "results", *, sweep: str | None = None, scale: str | None = None
+) -> pd.DataFrame:
+    """The risks and the loss that were recorded during training."""
+    store = Store(results)
+    return _history(store, _stored_trials(store, sweep, scale))
+
+
+def load_trials(
+    results: str | Path = "results", *, sweep: str | None = None, scale: str | None = None
+) -> pd.DataFrame:
+    """A row for each finished trial: its config, versions, device and time."""
+    store = Store(results)
+    return _expanded(store, "trials", _stored_trials(store, sweep, scale))
+
+
+class Mismatch(ValueError):
+    """A sweep's trials are not those that a figure or a claim is about."""
+
+
+def pick(
+    frame: pd.DataFrame, where: dict[str, object] | None = None, **more: object
+) -> pd.DataFrame:
+    """The rows whose columns have these values, or one of a list of them. There must be some."""
+    for column, wanted in ((where or {}) | more).items():
+        if column in frame:
+            frame = frame[frame[column].isin(wanted if isinstance(wanted, list) else [wanted])]
+        if column not in frame or frame.empty:
+            raise Mismatch(f"no trial has {column} = {wanted}")
+    return frame
+
+
+def levels(frame: pd.DataFrame, column: str, count: int | None = None) -> list[Any]:
+    """A column's distinct values, ascending; model sizes ascend by their number of weights."""
+    if column == "model.size":
+        weights = frame["model.layers"] * frame["model.width"] ** 2
+        found = list(frame[column][weights.sort_values(kind="stable").index].dropna().unique())
+    else:
+        found = sorted(frame[column].dropna().unique().tolist()) if column in frame else []
+    if count not in (None, len(found)):
+        raise Mismatch(f"it needs {count} values of {column}, not {len(found)}")
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
+
+
+class Selection:
+    """What one sweep asked for at one scale."""
+
+    def __init__(self, store: Store, request: Request) -> None:
+        self.store, self.request = store, request
+
+    def missing(self) -> list[Pair]:
+        contents = self.store.contents()
+        return [pair for pair in self.request.wanted() if not contents.has(*pair)]
+
+    @functools.cached_property
+    def risks(self) -> pd.DataFrame:
+        return final_risks(self.store, self.request.wanted())
+
+    @functools.cached_property
+    def blocks(self) -> pd.DataFrame:
+        return final_risks(self.store, self.request.wanted(), "blocks")
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        return _history(self.store, [trial["id"] for trial in self.request.trials])
+
+    @property
+    def models(self) -> pd.DataFrame:
+        return pick(self.risks, predictor="model")

@@ -1,0 +1,39 @@
+# The four scales, for relu_mlp. Include this file to give a sweep of your own the same ones.
+scales:
+  paper: {}  # every default is the paper's value
+
+  fast:
+    set:
+      model.init: tuned
+      train: &recipe
+        optimizer: soap
+        matrix_lr: 0.004
+        lr: 0.008
+        beta2: 0.95
+        warmup: 50
+        decay: 0.5
+        clip: 1
+        batch: 16
+        late_weight: 1
+        grow_dims: 0.25
+        curriculum: staged
+        stage_lengths: [0.24, 0.48]
+        stage_ends: [0.5, 0.88]
+        steps: 6000
+      history: {points: 20, prompts: 256}
+
+  laptop:  # half the paper's d, k and N
+    set:
+      task: {d: 5, k: 4}
+      model: {init: tuned, size: 3/4/64}
+      train: {<<: *recipe, examples: 50, steps: 2400, matrix_lr: 0.005}
+      eval.prompts: 2000
+      history: {points: 8, prompts: 128}
+
+  smoke:
+    set:
+      task: {d: 3, k: 2}
+      model: {init: tuned, size: 2/2/16}
+      train: {<<: *recipe, examples: 8, steps: 20, warmup: 2, batch: 8}
+      eval.prompts: 40
+      history: {points: 2, prompts: 20}

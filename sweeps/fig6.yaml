@@ -1,0 +1,19 @@
+# Deep linear MLPs: more steps in the prompt are learned sooner, and from one example.
+include: base.yaml
+figure: fig6
+set:
+  task.kind: deep_linear
+grid:
+  mode: [icl, cot_2, cot_3, cot_6]
+scales:
+  fast:
+    set:
+      train: &recipe
+        {curriculum: none, late_weight: 0, batch: 32, lr: 0.003, matrix_lr: 0.003, steps: 30000}
+      history.points: 200
+  laptop:
+    set:
+      task.pool: 2
+      train: {<<: *recipe, examples: 5, steps: 6000}
+      history: {points: 200, prompts: 128}
+  smoke: {set: {train.curriculum: none, history.points: 20}}
