@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cotsweep import __version__
@@ -118,3 +119,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `cotsweep plan | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def draw_alone(script: str) -> None:
+    """What running a script of `analysis/` does: `cotsweep figures` for its figure."""
+    sys.exit(main(["figures", Path(script).stem, *sys.argv[1:]]))

@@ -1,10 +1,8 @@
 """Parquet to tidy frames, with each row's config as columns named like the sweep's fields."""
 
-import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -57,7 +55,7 @@ def final_risks(store: Store, pairs: Iterable[Pair], table: str = "risks") -> pd
     return _with_configs(store, rows.to_pandas())
 
 
-def _history(store: Store, trials: Iterable[str]) -> pd.DataFrame:
+def history_of(store: Store, trials: Iterable[str]) -> pd.DataFrame:
     return _with_configs(store, store.read_table("history", trials).to_pandas())
 
 
@@ -113,7 +111,7 @@ def load_history(
 ) -> pd.DataFrame:
     """The risks and the loss that were recorded during training."""
     store = Store(results)
-    return _history(store, _stored_trials(store, sweep, scale))
+    return history_of(store, _stored_trials(store, sweep, scale))
 
 
 def load_trials(
@@ -122,58 +120,3 @@ def load_trials(
     """A row for each finished trial: its config, versions, device and time."""
     store = Store(results)
     return _expanded(store, "trials", _stored_trials(store, sweep, scale))
-
-
-class Mismatch(ValueError):
-    """A sweep's trials are not those that a figure or a claim is about."""
-
-
-def pick(
-    frame: pd.DataFrame, where: dict[str, object] | None = None, **more: object
-) -> pd.DataFrame:
-    """The rows whose columns have these values, or one of a list of them. There must be some."""
-    for column, wanted in ((where or {}) | more).items():
-        if column in frame:
-            frame = frame[frame[column].isin(wanted if isinstance(wanted, list) else [wanted])]
-        if column not in frame or frame.empty:
-            raise Mismatch(f"no trial has {column} = {wanted}")
-    return frame
-
-
-def levels(frame: pd.DataFrame, column: str, count: int | None = None) -> list[Any]:
-    """A column's distinct values, ascending; model sizes ascend by their number of weights."""
-    if column == "model.size":
-        weights = frame["model.layers"] * frame["model.width"] ** 2
-        found = list(frame[column][weights.sort_values(kind="stable").index].dropna().unique())
-    else:
-        found = sorted(frame[column].dropna().unique().tolist()) if column in frame else []
-    if count not in (None, len(found)):
-        raise Mismatch(f"it needs {count} values of {column}, not {len(found)}")
-    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
-
-
-class Selection:
-    """What one sweep asked for at one scale."""
-
-    def __init__(self, store: Store, request: Request) -> None:
-        self.store, self.request = store, request
-
-    def missing(self) -> list[Pair]:
-        contents = self.store.contents()
-        return [pair for pair in self.request.wanted() if not contents.has(*pair)]
-
-    @functools.cached_property
-    def risks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.request.wanted())
-
-    @functools.cached_property
-    def blocks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.request.wanted(), "blocks")
-
-    @functools.cached_property
-    def history(self) -> pd.DataFrame:
-        return _history(self.store, [trial["id"] for trial in self.request.trials])
-
-    @property
-    def models(self) -> pd.DataFrame:
-        return pick(self.risks, predictor="model")

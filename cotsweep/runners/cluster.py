@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import re
+import secrets
 import site
 import socket
 import tempfile
@@ -50,7 +51,9 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 def _init(**options: Any) -> None:
     import ray
+    from ray._raylet import AuthenticationTokenLoader
 
+    AuthenticationTokenLoader.instance().reset_cache()  # an earlier Ray had another token
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
@@ -70,6 +73,8 @@ def private_ray() -> Iterator[Cluster]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
         # Ray asks the cloud metadata addresses where it runs, unless its home holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
         paths = [str(bundled.PACKAGE.parent), os.environ.get("PYTHONPATH")]
         for_children = thread_environment(1) | {
             "HOME": home,

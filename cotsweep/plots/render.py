@@ -1,0 +1,67 @@
+"""Runs a figure's script on a sweep's rows, and stores the PNG, the PDF and the CSV."""
+
+import importlib.util
+import io
+from types import ModuleType
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cotsweep import bundled
+from cotsweep.plots import draw, generic
+from cotsweep.plots.style import themed
+from cotsweep.selection import Mismatch, Selection
+from cotsweep.store import Store
+
+
+def script(name: str | None) -> ModuleType:
+    if name not in bundled.figure_names():
+        return generic
+    spec = importlib.util.spec_from_file_location(name, bundled.folder("analysis") / f"{name}.py")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def caption(run: Selection) -> str:
+    models = run.models.drop_duplicates("trial")
+
+    def values(column: str) -> str:
+        return ", ".join(f"{value:,.0f}" for value in sorted(models[column].unique()))
+
+    seeds = models["seed"].nunique()
+    bands = "one seed; bands: 95% over prompts" if seeds == 1 else f"bands span {seeds} seeds"
+    tuned = " Tuned start with look-back heads." * (models["model.init"] == "tuned").any()
+    optimizers = ", ".join(models["train.optimizer"].unique())
+    return (
+        f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}. {values('train.steps')} steps of {optimizers}; "
+        f"{values('eval.prompts')} prompts; {bands}.{tuned}"
+    )
+
+
+def save(store: Store, name: str, figure: Figure, data: pd.DataFrame) -> str:
+    """Returns the PNG's name within the folder."""
+    for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=suffix, dpi=130, metadata=metadata)
+        store.files.write(f"figures/{name}.{suffix}", buffer.getvalue())
+    numbers = data.drop(columns=["color", "dash"], errors="ignore")
+    store.files.write(f"figures/{name}.csv", numbers.to_csv(index=False).encode())
+    return f"figures/{name}.png"
+
+
+def render(run: Selection) -> tuple[str, str]:
+    """The PNG's name, and a note if the sweep does not fit its own figure."""
+    module, note = script(run.request.figure), ""
+    try:
+        data = module.data(run)
+    except Mismatch as mismatch:
+        note = (
+            f"{run.request.figure} does not fit this sweep ({mismatch}), so a general plot is drawn"
+        )
+        module, data = generic, generic.data(run)
+    with themed():
+        figure = module.draw(data)
+        draw.stamp(figure, caption(run))
+        return save(run.store, run.request.slug, figure, data), note
