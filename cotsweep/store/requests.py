@@ -46,3 +46,8 @@ class Request:
         owners = ("id", "baselines") if baselines else ("id",)
         pairs = ((t[owner], e) for owner in owners for t in self.trials for e in t["evals"])
         return list(dict.fromkeys(pairs))
+
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """Its trials, less the entries that ask for a task's baselines alone."""
+        return [trial for trial in self.trials if trial["id"] != trial["baselines"]]

@@ -34,4 +34,32 @@ SCHEMAS = {
     ),
     "tasks": pa.schema([("trial", pa.string()), ("config", pa.string())]),
     "evals": pa.schema([("eval", pa.string()), ("config", pa.string())]),
+    "claims": pa.schema(
+        [
+            ("scale", pa.string()),
+            ("set", pa.string()),
+            ("claim", pa.int32()),
+            *((name, pa.string()) for name in ("statement", "verdict", "reason", "check")),
+            *((name, pa.float64()) for name in ("value", "low", "high")),
+            ("comparison", pa.string()),
+            ("threshold", pa.float64()),
+            ("check_verdict", pa.string()),
+        ]
+    ),
+    "attention": pa.schema(
+        [
+            ("trial", pa.string()),
+            *((name, pa.int32()) for name in ("block", "head", "layer", "source")),
+            ("own_example", pa.bool_()),
+            ("weight", pa.float64()),
+        ]
+    ),
+    "readouts": pa.schema(
+        [
+            ("trial", pa.string()),
+            *((name, pa.int32()) for name in ("depth", "source", "layer")),
+            ("risk", pa.float64()),
+            ("r2", pa.float64()),
+        ]
+    ),
 }

@@ -1,0 +1,65 @@
+"""A measured quantity against a threshold, and what several of them say about a claim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "fails", "inconclusive", "not run"
+COMPARISONS = {"≤": np.less_equal, "<": np.less, "≥": np.greater_equal, ">": np.greater}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An estimate with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, samples: np.ndarray, at_most: np.ndarray | None = None) -> "Measure":
+        """samples[0] is the estimate, and the rest are its bootstrap replicates.
+
+        Where a quantity is only known to lie in a range, `at_most` holds the upper ends.
+        """
+        upper = samples if at_most is None else at_most
+        low = min(samples[0], np.quantile(samples[1:], 0.025, method="lower"))
+        high = max(upper[0], np.quantile(upper[1:], 0.975, method="higher"))
+        return cls(float(samples[0]) if samples[0] == upper[0] else np.nan, float(low), float(high))
+
+    @classmethod
+    def of_distance(cls, samples: np.ndarray) -> "Measure":
+        """Noise only ever adds to a distance, so the interval reaches as far down as it does up."""
+        plain = cls.of(samples)
+        return cls(plain.value, max(0.0, min(plain.low, 2 * plain.value - plain.high)), plain.high)
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    measure: Measure
+    comparison: str
+    threshold: float
+
+    @property
+    def verdict(self) -> str:
+        ends = COMPARISONS[self.comparison]([self.measure.low, self.measure.high], self.threshold)
+        return HOLDS if ends.all() else INCONCLUSIVE if ends.any() else FAILS
+
+    @property
+    def margin(self) -> float:
+        """How far the estimate is on the right side, as a share of the threshold."""
+        value = self.measure.low if np.isnan(self.measure.value) else self.measure.value
+        return (value / self.threshold - 1) * (1 if self.comparison in "≥>" else -1)
+
+
+def combined(checks: Sequence[Check]) -> str:
+    """A claim is all of its checks: one that fails is enough."""
+    verdicts = {check.verdict for check in checks}
+    return FAILS if FAILS in verdicts else HOLDS if verdicts == {HOLDS} else INCONCLUSIVE
+
+
+def deciding(checks: Sequence[Check]) -> Check:
+    """The check that stands for the claim: of those with its verdict, the least favourable."""
+    return min((c for c in checks if c.verdict == combined(checks)), key=lambda c: c.margin)
