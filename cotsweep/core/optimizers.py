@@ -56,10 +56,14 @@ class Muon(MatrixOptimizer):
 
 
 class Soap(MatrixOptimizer):
-    """Adam in the eigenbases of the gradient's two covariances (Vyas et al., 2024)."""
+    """Adam in the eigenbases of the gradient's two covariances (Vyas et al., 2024).
+
+    Both moments are kept in those bases, so that a step rotates once each way.
+    """
 
     REFRESH = 20  # steps between updates of the bases
-    EARLY = 10  # first steps, at each of which they are updated
+    SAMPLE = 2  # steps between updates of the covariances
+    EARLY = 10  # first steps, at each of which both are updated
 
     def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
         sides = {"left": gradient, "right": gradient.mT}
@@ -71,18 +75,24 @@ class Soap(MatrixOptimizer):
                 state[side] = g @ g.mT
                 identity = torch.eye(g.shape[1], device=g.device)
                 state[f"{side}_basis"] = identity.repeat(len(g), 1, 1)
-        if state["count"] % self.REFRESH == 0 or state["count"] < self.EARLY:
+        early = state["count"] < self.EARLY
+        if early or state["count"] % self.REFRESH == 0:
+            mean = state["left_basis"] @ state["mean"] @ state["right_basis"].mT
             self._refresh(state, "left", axis=1)
             self._refresh(state, "right", axis=2)
+            state["mean"] = state["left_basis"].mT @ mean @ state["right_basis"]
         state["count"] += 1
+        if early or state["count"] % self.SAMPLE == 0:
+            keep = self.beta2**self.SAMPLE
+            for side, g in sides.items():
+                state[side].baddbmm_(g, g.mT, beta=keep, alpha=1 - keep)
         left, right = state["left_basis"], state["right_basis"]
-        state["mean"].lerp_(gradient, 1 - self.beta1)
-        state["square"].lerp_((left.mT @ gradient @ right).square_(), 1 - self.beta2)
-        rotated = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-8))
-        for side, g in sides.items():
-            state[side].baddbmm_(g, g.mT, beta=self.beta2, alpha=1 - self.beta2)
+        rotated = left.mT @ gradient @ right
+        state["mean"].lerp_(rotated, 1 - self.beta1)
+        state["square"].lerp_(rotated.square_(), 1 - self.beta2)
+        spread = torch.sqrt(state["square"], out=rotated).add_(1e-8)
         unbias = (1 - self.beta2 ** state["count"]) ** 0.5 / (1 - self.beta1 ** state["count"])
-        return (left @ rotated @ right.mT).mul_(unbias)
+        return (left @ torch.div(state["mean"], spread, out=spread) @ right.mT).mul_(unbias)
 
     @staticmethod
     def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
