@@ -1,113 +1,102 @@
 """The command line. Each command's module is imported only when it is asked for."""
 
 import argparse
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cotsweep import __version__
+import cotsweep
 from cotsweep.errors import InputError, StorageError
 
 OPTIONS: dict[str, dict[str, Any]] = {
-    "--results": {"default": "results", "metavar": "DIR_OR_URI", "help": "the results folder"},
-    "--scale": {"metavar": "NAME", "help": "paper, fast, laptop, smoke, or one of your own"},
-    "--set": {
-        "action": "append",
-        "default": [],
-        "metavar": "KEY=VALUE",
-        "help": "override a field",
-    },
-    "--json": {"action": "store_true", "help": "print only JSON"},
-    "--runner": {"choices": ["tune", "local"], "default": "tune", "help": "local needs no Ray"},
-    "--address": {
-        "help": "a Ray cluster: auto or HOST:PORT to join, http://HOST:PORT to submit a job"
-    },
-    "--cpus-per-trial": {"type": int, "metavar": "N", "help": "threads for each trial (default 1)"},
-    "--gpus-per-trial": {
-        "type": float,
-        "metavar": "SHARE",
-        "help": "share of a card (default: by memory)",
-    },
-    "--max-concurrent": {
-        "type": int,
-        "metavar": "N",
-        "help": "trials at once (default: all that fit)",
-    },
-    "--checkpoint-seconds": {
-        "type": float,
-        "metavar": "S",
-        "help": "between checkpoints (default 30)",
-    },
+    "--results": dict(default="results", metavar="DIR_OR_URI", help="the results folder"),
+    "--scale": dict(metavar="NAME", help="paper, fast, laptop, smoke, or one of your own"),
+    "--set": dict(action="append", default=[], metavar="KEY=VALUE", help="override a field"),
+    "--json": dict(action="store_true", help="print only JSON"),
+    "--runner": dict(choices=["tune", "local"], default="tune", help="local needs no Ray"),
+    "--address": dict(help="a Ray cluster: auto or HOST:PORT to join, http://HOST:PORT for a job"),
+    "--cpus-per-trial": dict(type=int, metavar="N", help="threads for each trial (default 1)"),
+    "--gpus-per-trial": dict(type=float, metavar="SHARE", help="of a card (default: by memory)"),
+    "--max-concurrent": dict(type=int, metavar="N", help="trials at once (default: all that fit)"),
+    "--checkpoint-seconds": dict(type=float, metavar="S", help="between checkpoints (default 30)"),
+    "--checkpoints": dict(action="store_true", help="copy the models too"),
+    "--seeds": dict(type=int, default=1, metavar="N", help="for the time to a target risk"),
+    "--patience": dict(type=float, default=90, metavar="S", help="for each run to that target"),
+    "--threads": dict(type=int, default=1, metavar="N", help="for both implementations"),
 }
 SELECTING = ["--results", "--scale", "--set"]
+LISTING = [*SELECTING, "--json"]
 LIMITS = ["--cpus-per-trial", "--gpus-per-trial", "--max-concurrent", "--checkpoint-seconds"]
 RUNNING = [*SELECTING, "--runner", "--address", *LIMITS]
+BENCHING = ["--json", "--seeds", "--patience", "--threads"]
+SWEEPS, JOB = ("SWEEP", "+"), ("JOB", "?")
 
 
-def _run(options: argparse.Namespace) -> int:
-    from cotsweep.commands.run import run
+class Command(NamedTuple):
+    """It calls the function of its name, with its words and then its options, in order."""
 
-    given = {
-        name: value
-        for name, value in vars(options).items()
-        if name not in ("names", "command", "handler")
-    }
-    return run(*options.names, train=options.command == "run", **given).exit_status
+    module: str
+    purpose: str
+    options: list[str]
+    words: tuple[str, str] | None = None  # their name and their number
 
 
-def _plan(options: argparse.Namespace) -> int:
-    from cotsweep.commands import plan
-
-    command = plan.plan if options.command == "plan" else plan.status
-    return command(options.names, options.results, options.scale, options.set, options.json)
-
-
-def _figures(options: argparse.Namespace) -> int:
-    from cotsweep.commands.figures import figures
-
-    return figures(options.names, options.results, options.scale, options.set)
+COMMANDS = {
+    "run": Command("run", "train what is missing, evaluate, and draw the figure", RUNNING, SWEEPS),
+    "plan": Command("plan", "list the trials, and the time that is left", LISTING, SWEEPS),
+    "status": Command(
+        "plan", "show what is done, running, failed or waiting", LISTING, ("SWEEP", "*")
+    ),
+    "figures": Command("figures", "redraw figures from Parquet alone", SELECTING, ("NAME", "*")),
+    "report": Command("report", "judge the paper's claims, on one HTML page", SELECTING),
+    "eval": Command("run", "put new questions to stored models; never trains", RUNNING, SWEEPS),
+    "inspect": Command(
+        "inspect",
+        "draw stored models' attention and linear probes",
+        SELECTING,
+        ("SWEEP_OR_TRIAL", "+"),
+    ),
+    "bench": Command("bench", "measure speed beside a plain implementation", BENCHING),
+    "attach": Command("submit", "follow a run on a cluster again", ["--address"], JOB),
+    "cancel": Command("submit", "stop a run on a cluster", ["--address"], JOB),
+    "pull": Command(
+        "pull",
+        "copy tables: pull SOURCE [DESTINATION]",
+        ["--results", "--checkpoints"],
+        ("FOLDER", "*"),
+    ),
+}
 
 
 def parser() -> argparse.ArgumentParser:
-    root = argparse.ArgumentParser(
-        prog="cotsweep", description="Sweeps for studying chain-of-thought in in-context learning."
-    )
-    root.add_argument("--version", action="version", version=f"cotsweep {__version__}")
+    root = argparse.ArgumentParser(prog="cotsweep", description=cotsweep.__doc__)
+    root.add_argument("--version", action="version", version=f"cotsweep {cotsweep.__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def add(
-        name: str, purpose: str, handler: Any, options: list[str], names: str = "", nargs: Any = "+"
-    ) -> None:
+    for name, (_, purpose, options, words) in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        command.set_defaults(handler=handler)
-        if names:
-            command.add_argument("names", nargs=nargs, metavar=names)
+        if words:
+            command.add_argument("words", metavar=words[0], nargs=words[1])
         for option in options:
             command.add_argument(option, **OPTIONS[option])
-
-    add("run", "train what is missing, evaluate it, and draw the figure", _run, RUNNING, "SWEEP")
-    add(
-        "plan", "list the trials, and the time that is left", _plan, [*SELECTING, "--json"], "SWEEP"
-    )
-    add(
-        "status",
-        "show what is done, running, failed and waiting",
-        _plan,
-        [*SELECTING, "--json"],
-        "SWEEP",
-        "*",
-    )
-    add("figures", "redraw figures from Parquet alone", _figures, SELECTING, "NAME", "*")
-    add("eval", "evaluate stored models anew; never trains", _run, RUNNING, "SWEEP")
+        if words == JOB:
+            command.set_defaults(address="http://127.0.0.1:8265")  # where `ray dashboard` tunnels
     return root
+
+
+def _dispatch(command: str, **given: Any) -> int:
+    module = importlib.import_module(f"cotsweep.commands.{COMMANDS[command].module}")
+    if command in ("run", "eval"):
+        return int(module.run(*given.pop("words"), train=command == "run", **given).exit_status)
+    return int(getattr(module, command)(*given.values()))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
-        status = int(options.handler(options))
+        status = _dispatch(**vars(options))
         sys.stdout.flush()
         return status
     except (InputError, StorageError) as error:

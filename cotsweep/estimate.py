@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cotsweep import machine
-from cotsweep.spec import TASKS, BaselineJob, Job, Trial, cost
+from cotsweep.spec import BaselineJob, Job, Trial, cost, own_code
 from cotsweep.store import Store
 
 MIN_MEASURED_SECONDS = 5.0  # shorter trainings are mostly start-up
@@ -77,7 +77,7 @@ def throughput(store: Store, kind: str) -> Throughput:
         (Trial.from_config(config), seconds * share)
         for text, name, seconds, share in zip(*columns, strict=True)
         if name.startswith(device) and seconds > MIN_MEASURED_SECONDS
-        if (config := json.loads(text))["task"]["kind"] in TASKS
+        if not own_code(config := json.loads(text))
     ]
     if timed:
         return Throughput(

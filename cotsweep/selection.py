@@ -72,7 +72,7 @@ class Selection:
 
     @functools.cached_property
     def history(self) -> pd.DataFrame:
-        return history_of(self.store, [trial["id"] for trial in self.request.trials])
+        return history_of(self.store, [trial["id"] for trial in self.request.models])
 
     @property
     def models(self) -> pd.DataFrame:

@@ -91,14 +91,21 @@ def load(
     sweep: str | None = None,
     scale: str | None = None,
     blocks: bool = False,
+    perturbed: bool = False,
 ) -> pd.DataFrame:
     """The final risks of finished trials and of their tasks' baselines.
 
     `sweep` and `scale` keep what those runs asked for. `blocks` gives the risk of each block of
-    prompts instead, for intervals.
+    prompts instead, for intervals. `perturbed` adds the evaluations with corrupted steps or
+    shifted inputs, which the `eval.` columns tell apart.
     """
     store = Store(results)
-    return final_risks(store, _stored_pairs(store, sweep, scale), "blocks" if blocks else "risks")
+    pairs = _stored_pairs(store, sweep, scale)
+    if not perturbed:
+        evals = store.read_table("evals").to_pylist()
+        plain = {row["eval"] for row in evals if not Eval(**json.loads(row["config"])).perturbed}
+        pairs = [pair for pair in pairs if pair[1] in plain]
+    return final_risks(store, pairs, "blocks" if blocks else "risks")
 
 
 def _stored_trials(store: Store, sweep: str | None, scale: str | None) -> list[str]:

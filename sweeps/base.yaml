@@ -15,7 +15,7 @@ scales:
         clip: 1
         batch: 16
         late_weight: 1
-        grow_dims: 0.25
+        grow_dims: 0.35
         curriculum: staged
         stage_lengths: [0.24, 0.48]
         stage_ends: [0.5, 0.88]
@@ -26,7 +26,7 @@ scales:
     set:
       task: {d: 5, k: 4}
       model: {init: tuned, size: 3/4/64}
-      train: {<<: *recipe, examples: 50, steps: 2400, matrix_lr: 0.005}
+      train: {<<: *recipe, examples: 50, steps: 2400, matrix_lr: 0.005, stage_lengths: [0.36, 0.56]}
       eval.prompts: 2000
       history: {points: 8, prompts: 128}
 

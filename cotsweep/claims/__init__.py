@@ -56,7 +56,13 @@ def as_table(findings: Sequence[Finding], scale: str, overrides: Sequence[str]) 
             "reason": finding.reason,
         }
         checks = [
-            {"check": c.what, **vars(c.measure), "comparison": c.comparison, "threshold": c.threshold, "check_verdict": c.verdict}
+            {
+                "check": c.what,
+                **vars(c.measure),
+                "comparison": c.comparison,
+                "threshold": c.threshold,
+                "check_verdict": c.verdict,
+            }
             for c in finding.checks
         ]
         rows += [claim | check for check in checks or [{}]]

@@ -10,7 +10,17 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from cotsweep.claims.evidence import Evidence, over_seeds
-from cotsweep.claims.statistics import SOLVED, bounded_ratio, first_reaching, gap, largest_difference, mean_ratio, mean_risk, separate_windows, solved
+from cotsweep.claims.statistics import (
+    SOLVED,
+    bounded_ratio,
+    first_reaching,
+    gap,
+    largest_difference,
+    mean_ratio,
+    mean_risk,
+    separate_windows,
+    solved,
+)
 from cotsweep.claims.verdicts import Check, Measure
 from cotsweep.selection import Mismatch, along, levels, pick, shown_steps
 from cotsweep.spec.trial import MODES
@@ -29,7 +39,9 @@ class Claim:
 CLAIMS: list[Claim] = []
 
 
-def claim(number: int, figures: str, statement: str) -> Callable[[Callable[[Evidence], Checks]], None]:
+def claim(
+    number: int, figures: str, statement: str
+) -> Callable[[Callable[[Evidence], Checks]], None]:
     return lambda checks: CLAIMS.append(Claim(number, tuple(figures.split()), statement, checks))
 
 
@@ -100,7 +112,9 @@ def _order_of_modes(e: Evidence) -> Checks:
             excess = Measure.of(mean_risk(cot_io) - mean_risk(cot_i))
             yield Check(f"{size}: mean risk, cot_io minus cot_i", excess, "≤", 0.01)
         else:
-            yield Check(f"{size}: mean risk, cot_io over cot_i", mean_ratio(cot_io, cot_i), "≤", 0.9)
+            yield Check(
+                f"{size}: mean risk, cot_io over cot_i", mean_ratio(cot_io, cot_i), "≤", 0.9
+            )
         yield Check(f"{size}: mean risk, cot_i over icl", mean_ratio(cot_i, icl), "≤", 0.9)
 
 
@@ -137,7 +151,9 @@ def _chain_modes(e: Evidence, figure: str) -> dict[str, str]:
 @claim(10, "fig6", "Every CoT-X solves the deep linear task from one example")
 def _one_shot(e: Evidence) -> Checks:
     for name, mode in _chain_modes(e, "fig6").items():
-        yield Check(f"{name}: risk at n = 1", Measure.of(e.curve("fig6", mode=mode)[:, 1]), "≤", SOLVED)
+        yield Check(
+            f"{name}: risk at n = 1", Measure.of(e.curve("fig6", mode=mode)[:, 1]), "≤", SOLVED
+        )
 
 
 @claim(11, "fig6", "ICL does no more than least squares")
@@ -155,7 +171,9 @@ def _more_steps_sooner(e: Evidence) -> Checks:
         steps, risk = e.one_shot_history("fig6", mode=mode)
         times[name] = tuple(map(over_seeds, first_reaching(risk, 0.1, steps)))
     for more, fewer in pairwise(times):
-        yield Check(f"steps to 0.1, {more} over {fewer}", bounded_ratio(times[more], times[fewer]), "<", 1)
+        yield Check(
+            f"steps to 0.1, {more} over {fewer}", bounded_ratio(times[more], times[fewer]), "<", 1
+        )
     lowest = over_seeds(e.one_shot_history("fig6", mode="icl")[1].min(-1))
     yield Check("ICL: lowest risk at n = 1", Measure.of(lowest), ">", 0.1)
 
@@ -174,7 +192,12 @@ def _sudden_drops(e: Evidence) -> Checks:
         end = first_reaching(risk, 0.1, steps)
         start = np.where((risk >= 0.6) & (steps < end[0][..., None]), steps, 0).max(-1)
         fall = tuple(over_seeds(bound - start) for bound in end)
-        yield Check(f"layer {layer}: its fall over the time to solve", bounded_ratio(fall, to_solve), "≤", 0.25)
+        yield Check(
+            f"layer {layer}: its fall over the time to solve",
+            bounded_ratio(fall, to_solve),
+            "≤",
+            0.25,
+        )
         starts.append(start)
         ends.append(end[1])
     windows = separate_windows(np.array(starts), np.array(ends))
@@ -185,7 +208,9 @@ def _sudden_drops(e: Evidence) -> Checks:
 def _filtering(e: Evidence) -> Checks:
     for layer in _layers(e, "fig7"):
         where = {"mode": "cot_io", "layer": layer}
-        true, filtered = (e.one_shot_history("fig7", probe=p, **where)[1] for p in ("per_layer", "filtered"))
+        true, filtered = (
+            e.one_shot_history("fig7", probe=p, **where)[1] for p in ("per_layer", "filtered")
+        )
         distance = Measure.of_distance(over_seeds(np.abs(true - filtered).mean(-1)))
         yield Check(f"deep linear, layer {layer}: gap when filtered", distance, "≤", 0.05)
         control = mean_risk(e.curve("fig7", probe="filtered_control", **where))
@@ -193,7 +218,9 @@ def _filtering(e: Evidence) -> Checks:
     task = {"d": levels(e.models("fig8"), "task.d")[0], "k": _ks(e, "fig8")[1], "layer": 1}
     true = e.curve("fig8", probe="per_layer", **task)
     for probe in ("y_zero", "y_random"):
-        yield Check(f"MLP: gap with {probe}", gap(true, e.curve("fig8", probe=probe, **task)), "≤", 0.02)
+        yield Check(
+            f"MLP: gap with {probe}", gap(true, e.curve("fig8", probe=probe, **task)), "≤", 0.02
+        )
     control = mean_risk(e.curve("fig8", probe="filtered_control", **task))
     yield Check("MLP: control's risk", Measure.of(control), "≥", 0.5)
 
@@ -201,7 +228,9 @@ def _filtering(e: Evidence) -> Checks:
 @claim(15, "fig9", "Each layer of CoT-I/O does as well as ICL on that layer alone")
 def _like_single_layers(e: Evidence) -> Checks:
     for d, k, layer in product(levels(e.models("fig9"), "task.d"), _ks(e, "fig9"), (1, 2)):
-        distance = gap(_layer(e, "fig9", layer, d=d, k=k), e.curve("fig9", d=d, k=k, only_layer=layer))
+        distance = gap(
+            _layer(e, "fig9", layer, d=d, k=k), e.curve("fig9", d=d, k=k, only_layer=layer)
+        )
         yield Check(f"d = {d}, k = {k}, layer {layer}: gap", distance, "≤", 0.05)
 
 
@@ -218,11 +247,15 @@ def _depth_matters(e: Evidence) -> Checks:
     yield Check("mean risk, fewest layers over the usual", mean_ratio(shallow, usual), "≥", 1.2)
     for name in ("heads", "width"):
         change = np.abs(mean_risk(three_curves(f"model.{name}")[2]) - mean_risk(usual))
-        yield Check(f"change in mean risk with twice the {name}", Measure.of_distance(change), "≤", 0.02)
+        yield Check(
+            f"change in mean risk with twice the {name}", Measure.of_distance(change), "≤", 0.02
+        )
 
 
 @claim(17, "fig11", "Layer 2 matches least squares, except for the largest k")
 def _like_least_squares(e: Evidence) -> Checks:
     for k, comparison in zip(_ks(e, "fig11"), "≤≤>", strict=True):
-        distance = gap(_layer(e, "fig11", 2, k=k), _layer(e, "fig11", 2, k=k, predictor="least_squares"))
+        distance = gap(
+            _layer(e, "fig11", 2, k=k), _layer(e, "fig11", 2, k=k, predictor="least_squares")
+        )
         yield Check(f"k = {k}: gap to least squares", distance, comparison, 0.03)

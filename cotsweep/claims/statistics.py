@@ -34,7 +34,9 @@ def solved(name: str, curve: np.ndarray, expected: bool) -> Check:
     return Check(f"{name}: lowest risk", Measure.of(curve.min(1)), "≤" if expected else ">", SOLVED)
 
 
-def first_reaching(curve: np.ndarray, level: float, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def first_reaching(
+    curve: np.ndarray, level: float, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that the first `at` with risk <= level can be: it may be past the end."""
     reached = curve <= level
     first, ever = at[reached.argmax(-1)], reached.any(-1)

@@ -10,12 +10,11 @@ from typing import Any
 
 from cotsweep import estimate
 from cotsweep.commands import console
-from cotsweep.commands.work import Work
+from cotsweep.commands.work import Work, scale_last_run
 from cotsweep.runners.orders import this_machine
 from cotsweep.spec import Job
 from cotsweep.spec.names import flat_config, value_text
 from cotsweep.store import Store
-from cotsweep.sweep import load_sweeps
 
 STALE_SECONDS = 90.0  # a worker that has been silent this long is taken for dead
 STATES = ("done", "running", "failed", "waiting")
@@ -56,15 +55,18 @@ def _config(job: Job) -> dict[str, Any]:
 
 def _shared_settings(jobs: Sequence[Job]) -> list[str]:
     shared = flat_config(_config(jobs[0]))
-    for job in jobs[1:]:
-        config = flat_config(_config(job))
-        shared = {key: value for key, value in shared.items() if config.get(key) == value}
+    for job in jobs:
+        for settings in job.evals:
+            config = flat_config({**job.trial.config, "eval": settings.config})
+            shared = {key: value for key, value in shared.items() if config.get(key) == value}
+    sections = (*jobs[0].trial.sections, jobs[0].evals[0])
+    unused = {f"{s.prefix}.{name}" for s in sections for name in s.config.keys() - s.identity}
     lines: dict[str, list[str]] = {}
     for key, value in shared.items():
         section, _, name = key.rpartition(".")
-        if key not in jobs[0].trial.idle_keys:
+        if key not in jobs[0].trial.idle_keys | unused:
             lines.setdefault(section or "trial", []).append(f"{name}={value_text(value)}")
-    return [f"  {section + ':':7}{' '.join(values)}" for section, values in lines.items()]
+    return [f"  {section + ':':10}{' '.join(values)}" for section, values in lines.items()]
 
 
 def plan(
@@ -103,15 +105,16 @@ def plan(
         )
         for job in work.jobs
     ]
-    print(console.table(("id", "trial", "layers/heads/width", "state", "time"), rows))
-    print("\nIn every trial:", *_shared_settings(work.jobs), sep="\n")
+    if rows:
+        print(console.table(("id", "trial", "layers/heads/width", "state", "time"), rows))
+        print("\nIn every trial:", *_shared_settings(work.jobs), "", sep="\n")
     stored = sum(value == "done" for value in state.values())
     left_text = (
         f" Left: {work.cost_text(list(seconds.values()))}, {work.throughput.basis}."
         if seconds
         else ""
     )
-    print(f"\n{console.count(len(work.jobs), 'model')}, {stored:,} stored.{left_text}")
+    print(f"{console.count(len(work.jobs), 'model')}, {stored:,} stored.{left_text}")
     return 0
 
 
@@ -120,9 +123,7 @@ def status(
 ) -> int:
     store = Store(results)
     if sweeps:
-        if scale is None and store.exists:  # the scale that these sweeps last ran at
-            stems = {sweep.name for sweep in load_sweeps(sweeps)}
-            scale = next((r.scale for r in store.requests()[::-1] if r.sweep in stems), None)
+        scale = scale or scale_last_run(store, sweeps)
         work = Work(sweeps, store, scale, overrides, [this_machine()])
         requests = [work.request(sweep) for sweep in work.sweeps]
     else:

@@ -24,7 +24,12 @@ def describe(check: Check | None) -> list[str]:
         return [""] * 4
     value, low, high = vars(check.measure).values()
     measured = "not reached" if math.isnan(value) else f"{value:.3g}"
-    return [check.what, measured, f"{low:.3g} to {high:.3g}", f"{check.comparison} {check.threshold:g}"]
+    return [
+        check.what,
+        measured,
+        f"{low:.3g} to {high:.3g}",
+        f"{check.comparison} {check.threshold:g}",
+    ]
 
 
 def _chosen(store: Store, scale: str | None, overrides: Sequence[str]) -> list[Request]:
@@ -65,11 +70,22 @@ def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
     for request in requests:
         png = store.files.read(render(runs[request.slug])[0]) if request.slug in complete else b""
         encoded = base64.b64encode(png).decode()
-        figures.append({"name": request.sweep, "anchor": request.slug, "png": encoded, "command": request.command()})
+        figures.append(
+            {
+                "name": request.sweep,
+                "anchor": request.slug,
+                "png": encoded,
+                "command": request.command(),
+            }
+        )
     whole = dataclasses.replace(requests[0], sweep="report")
-    tally = ", ".join(f"{n} {verdict}" for verdict, n in Counter(f.verdict for f in findings).most_common())
+    tally = ", ".join(
+        f"{n} {verdict}" for verdict, n in Counter(f.verdict for f in findings).most_common()
+    )
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    page = environment.from_string((bundled.PACKAGE / "report.html.jinja").read_text("utf-8")).render(
+    page = environment.from_string(
+        (bundled.PACKAGE / "report.html.jinja").read_text("utf-8")
+    ).render(
         stamp=whole.stamp,
         tally=f"Verdicts: {tally}",
         findings=findings,
@@ -82,7 +98,11 @@ def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
     store.files.write(f"{whole.slug}.html", page.encode())
     rows = [(f.claim.number, f.verdict, *describe(f.deciding), f.reason) for f in findings]
     print(f"Claims at {whole.stamp}: {tally}\n")
-    print(console.table(("#", "verdict", "deciding check", "measured", "interval", "threshold", ""), rows))
+    print(
+        console.table(
+            ("#", "verdict", "deciding check", "measured", "interval", "threshold", ""), rows
+        )
+    )
     print(f"\nReport:   {store.files.describe(f'{whole.slug}.html')}")
     print(f"Verdicts: {store.files.describe(f'claims/{whole.slug}.parquet')}")
     return 0

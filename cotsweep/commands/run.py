@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import statistics
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,14 @@ from pathlib import Path
 
 from cotsweep.commands import console
 from cotsweep.commands.display import Display
-from cotsweep.commands.work import Work
+from cotsweep.commands.work import Work, scale_last_run
 from cotsweep.errors import InputError
 from cotsweep.runners import cluster as clusters
 from cotsweep.runners.orders import Limits, Orders, check_fits, place, this_machine
-from cotsweep.spec import Job
+from cotsweep.spec import Eval, Gpt2, Job
 from cotsweep.spec.names import value_text
 from cotsweep.store import Request, Store
+from cotsweep.sweep import load_sweeps
 
 SUMMARY_ROWS = 60
 
@@ -27,10 +29,11 @@ class Outcome:
     failed: dict[str, str] = field(default_factory=dict)  # with their causes
     figures: list[str] = field(default_factory=list)
     interrupted: bool = False
+    job_status: int = 0  # of a run at an http:// address, which tells nothing else
 
     @property
     def exit_status(self) -> int:
-        return 130 if self.interrupted else 1 if self.failed else 0
+        return 130 if self.interrupted else 1 if self.failed else self.job_status
 
 
 @contextlib.contextmanager
@@ -77,34 +80,34 @@ def _execute(work: Work, limits: Limits, runner: str, cluster: clusters.Cluster 
     return outcome
 
 
-def _refuse_untrained(work: Work) -> None:
-    if untrained := [job for job in work.jobs if job.id not in work.contents.owners]:
-        commands = "; ".join(
-            work.request(sweep).command(work.store.files.label) for sweep in work.sweeps
-        )
-        raise InputError(
-            f"{console.count(len(untrained), 'model')} to evaluate, such as "
-            f"'{work.names[untrained[0].id]}', not stored; train with: {commands}"
-        )
+def _check_own_backbones(work: Work) -> None:
+    trials = (job.trial for job in work.left if isinstance(job, Job))
+    own = {(t.backbone, t.model): t for t in trials if not isinstance(t.backbone, Gpt2)}
+    for trial in own.values():
+        from cotsweep.plugins.checks import check_backbone
+
+        check_backbone(trial)
 
 
 def _summarise(work: Work, outcome: Outcome) -> None:
-    from cotsweep import tables
-
     contents = work.store.contents()
-    shown = [job for job in work.jobs if not contents.missing(job)][:SUMMARY_ROWS]
-    risks = tables.final_risks(work.store, [(job.id, job.evals[0].id) for job in shown])
+    finished = [job for job in work.jobs if not contents.missing(job)]
+    pairs = [(job, settings) for job in finished for settings in job.evals]
+    asked = {settings for _, settings in pairs}
+    fields = [name for name in Eval.fields() if len({e.config[name] for e in asked}) > 1]
     rows = []
-    for job in shown:
-        curve = risks[(risks["trial"] == job.id) & (risks["probe"] == "composed")]
-        mean, last = curve["risk"][curve["n"] > 0].mean(), curve.iloc[-1]
+    for job, settings in pairs[:SUMMARY_ROWS]:
+        risks = work.store.read_table("risks", [f"{job.id}-{settings.id}"]).to_pylist()
+        curve = [row for row in risks if row["probe"] == "composed"]
+        mean = statistics.fmean(row["risk"] for row in curve[1:])
+        name = " ".join([work.names[job.id], *(f"{f}={settings.config[f]}" for f in fields)])
         state = "new" if job.id in outcome.worked_on else "stored"
-        at_end = f"{last['risk']:.3f} ± {last['stderr']:.3f}"
-        rows.append((job.id[:8], work.names[job.id], state, f"{mean:.3f}", at_end))
+        at_end = f"{curve[-1]['risk']:.3f} ± {curve[-1]['stderr']:.3f}"
+        rows.append((job.id[:8], name, state, f"{mean:.3f}", at_end))
     if rows:
         print("\n" + console.table(("id", "trial", "", "mean risk", "risk at N"), rows))
-    if len(rows) == SUMMARY_ROWS < len(work.jobs):
-        print(f"... and {len(work.jobs) - SUMMARY_ROWS:,} more")
+    if len(pairs) > SUMMARY_ROWS:
+        print(f"... and {len(pairs) - SUMMARY_ROWS:,} more")
     for job_id, cause in outcome.failed.items():
         print(f"failed: {work.names[job_id]}: {cause}")
 
@@ -147,15 +150,26 @@ def run(
     pairs = [f"{k}={value_text(v)}" for k, v in set.items()] if isinstance(set, Mapping) else set
     overrides = [pairs] if isinstance(pairs, str) else list(pairs)
     checked = Limits(**{name: value for name, value in limits.items() if value is not None})  # type: ignore[arg-type]
+    if address and address.startswith(("http://", "https://")):
+        from cotsweep.commands.submit import submit
+
+        load_sweeps(sweeps, scale, overrides)  # bad input is refused here, before it travels
+        verb = "run" if train else "eval"
+        return Outcome(
+            job_status=submit(verb, sweeps, str(results), scale, overrides, checked, address)
+        )
     store = Store(results)
+    if not train and scale is None and store.exists:
+        scale = scale_last_run(store, sweeps)
     work = Work(sweeps, store, scale, overrides, [this_machine()])
+    _check_own_backbones(work)
     with contextlib.ExitStack() as stack:
         cluster = None
         if address and (work.left or scale is None):
             cluster = stack.enter_context(clusters.joined_ray(address))
             work = Work(sweeps, store, scale, overrides, cluster.nodes)
         if not train:
-            _refuse_untrained(work)
+            work.refuse_untrained()
         if cluster is None or cluster.complete:
             check_fits([place(job, work.nodes, checked) for job in work.left], work.nodes)
         if cluster and work.left:

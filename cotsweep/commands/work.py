@@ -10,10 +10,17 @@ from cotsweep import estimate
 from cotsweep.commands.console import count, duration
 from cotsweep.errors import InputError
 from cotsweep.runners.orders import Node
-from cotsweep.spec import AS_WRITTEN, BaselineJob, Eval, Job, Task, baseline_id
+from cotsweep.spec import AS_WRITTEN, NO_MODEL, BaselineJob, Eval, Job, Task, baseline_id, schedule
 from cotsweep.spec.names import task_names, trial_names
-from cotsweep.store import Request, Store
-from cotsweep.sweep import Sweep, load_sweeps, merge
+from cotsweep.store import Request, Store, lineages
+from cotsweep.sweep import Sweep, load_sweeps, locate, merge
+from cotsweep.sweep.parse import read_sweep
+
+
+def scale_last_run(store: Store, sources: Sequence[str | Path]) -> str | None:
+    files = [read_sweep(locate(source)) for source in sources]
+    names = {member.path.stem for file in files for member in file.members or [file]}
+    return next((r.scale for r in store.requests()[::-1] if r.sweep in names), None)
 
 
 class Work:
@@ -28,15 +35,18 @@ class Work:
         self.sources, self.store, self.scale, self.overrides = sources, store, scale, overrides
         self.nodes = nodes
         self.gpus = int(sum(node.gpus for node in nodes))
-        self.sweeps = load_sweeps(sources, scale, overrides, "paper" if self.gpus else "laptop")
-        self.jobs = merge(job for sweep in self.sweeps for job in sweep.jobs)
+        self.wanted_scale = scale or ("paper" if self.gpus else "laptop")
+        self.sweeps = load_sweeps(sources, scale, overrides, self.wanted_scale)
+        self.asked = merge(job for sweep in self.sweeps for job in sweep.jobs)
+        self.jobs = [job for job in self.asked if job.trial.mode != NO_MODEL]
         self.contents = store.contents()
         self.with_checkpoints = set(store.files.names_in("checkpoints"))
+        self.lineages = set(store.files.names_in("lineages"))
 
     @functools.cached_property
     def baselines(self) -> list[BaselineJob]:
         evals: dict[Task, dict[Eval, None]] = {}
-        for job in self.jobs:
+        for job in self.asked:
             evals.setdefault(job.trial.task.whole, {}).update(dict.fromkeys(job.evals))
         return [BaselineJob(task=task, evals=tuple(asked)) for task, asked in evals.items()]
 
@@ -52,9 +62,26 @@ class Work:
         return estimate.throughput(self.store, "cuda" if self.gpus else "cpu")
 
     def trained_steps(self, job: Job | BaselineJob) -> int:
-        if isinstance(job, BaselineJob) or job.id not in self.with_checkpoints:
+        if isinstance(job, BaselineJob):
             return 0
-        return next((saved.step for saved in self.store.checkpoints(job.id).newest_first()), 0)
+        if job.id in self.contents.owners:
+            return job.trial.train.steps
+        found = []
+        if job.id in self.with_checkpoints:
+            found += self.store.checkpoints(job.id).newest_first()
+        if self.lineages and schedule.lineage(job.trial) in self.lineages:
+            found += lineages.ancestors(self.store, job.trial)
+        return max((saved.step for saved in found), default=0)
+
+    def refuse_untrained(self) -> None:
+        if untrained := [job for job in self.jobs if job.id not in self.contents.owners]:
+            commands = (
+                self.request(sweep).command(self.store.files.label) for sweep in self.sweeps
+            )
+            raise InputError(
+                f"not stored: {count(len(untrained), 'model')}, such as "
+                f"'{self.names[untrained[0].id]}'. Train with: {'; '.join(commands)}"
+            )
 
     def _left_of(self, jobs: Sequence[Job | BaselineJob]) -> dict[Job | BaselineJob, float]:
         seconds = {}
@@ -88,11 +115,9 @@ class Work:
     def headline(self) -> str:
         """Which scale runs, why, and what the paper's would cost."""
         if self.scales == AS_WRITTEN:
-            return f"Scale: as written, since the sweep defines no scale '{self.scale or ('paper' if self.gpus else 'laptop')}'."
+            return f"Scale: as written, since the sweep defines no scale '{self.wanted_scale}'."
         reach = "a GPU is in reach" if self.gpus else "no GPU is in reach"
         line = f"Scale: {self.scales}, {'as asked' if self.scale else f'because {reach}'}."
-        if self.scale and self.scale != "paper":
-            return line
         try:
             paper = (
                 self.sweeps
@@ -101,11 +126,14 @@ class Work:
             )
         except InputError:
             return line  # the overrides suit only the scale that runs
-        jobs = merge(job for sweep in paper for job in sweep.jobs)
+        jobs = merge(job for s in paper for job in s.jobs if job.trial.mode != NO_MODEL)
+        if not jobs:
+            return line
         on_gpu = estimate.throughput(self.store, "cuda")
         hours = sum(map(on_gpu.seconds, jobs)) / 3600
         here = duration(estimate.wall_seconds(map(self.throughput.seconds, jobs), self.slots))
-        return f"{line} All of paper scale would take about {here} here, or {hours:,.0f} GPU-hours ({on_gpu.basis})."
+        cost = f"about {here} here, or {hours:,.0f} GPU-hours ({on_gpu.basis})"
+        return f"{line} All of paper scale would take {cost}."
 
     def request(self, sweep: Sweep) -> Request:
         names = trial_names([job.trial for job in sweep.jobs])

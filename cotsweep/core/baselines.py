@@ -5,18 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from cotsweep.core import posterior
 from cotsweep.core.descent import descend_on_relu
+from cotsweep.core.perturb import CHUNK, Prompts, chunk_generator, evaluation_chunks, input_scales
 from cotsweep.core.posterior import Belief
 from cotsweep.core.tasks import (
-    CHUNK,
     Chain,
     activate,
     deactivate,
-    evaluation_chunks,
-    evaluation_generators,
     mlp_weights,
     normal,
     pool_of,
@@ -24,11 +22,13 @@ from cotsweep.core.tasks import (
     squared_error,
     weight_variance,
 )
+from cotsweep.core.theorem import ConstructedTransformer
 from cotsweep.curves import CurveKey, Curves
 from cotsweep.spec import DeepLinear, Eval, ReluMlp, Task
 
 Errors = Iterator[tuple[CurveKey, Tensor]]  # squared errors [prompts, n]
 DESCENT_NEURONS = 2
+PENALTIES = {"ridge": 1.0, "least_squares": 1e-6}
 
 
 def least_squares(inputs: Tensor, outputs: Tensor) -> Tensor:
@@ -101,31 +101,79 @@ def _linear_errors(task: DeepLinear, chain: Chain) -> Errors:
     yield CurveKey("least_squares", "composed", task.depth), squared_error(fitted, chain[-1])
 
 
-def _descent_errors(chain: Chain, true: Tensor, generator: Generator) -> Errors:
+def ridge(inputs: Tensor, outputs: Tensor, queries: Tensor, penalty: float) -> Tensor:
+    """Predictions at queries [..., prompts, n, width] from the examples before n, recursively."""
+    prompts, examples, width = inputs.shape
+    weights = inputs.new_zeros(prompts, outputs.shape[-1], width)
+    inverse = torch.eye(width, dtype=inputs.dtype).repeat(prompts, 1, 1) / penalty
+    predictions = []
+    for n in range(examples):
+        predictions.append((weights * queries[..., n, None, :]).sum(-1))
+        x = inputs[:, n, None]
+        spread = x @ inverse
+        gain = spread / (1 + (spread * x).sum(-1, keepdim=True))
+        weights.addcmul_(outputs[:, n, :, None] - (weights * x).sum(-1, keepdim=True), gain)
+        inverse.addcmul_(spread.mT, gain, value=-1)
+    return torch.stack(predictions, dim=-2)
+
+
+def _ridge_errors(name: str, true: Chain, shown: Chain, composed: bool = True) -> Errors:
+    """A linear fit of each step to the one before, which assumes nothing of the task."""
+    fed_back = true[0]
+    for layer in range(1, len(true)):
+        queries = torch.stack([true[layer - 1], fed_back])
+        alone, fed_back = ridge(shown[layer - 1], shown[layer], queries, PENALTIES[name])
+        yield CurveKey(name, "per_layer", layer), squared_error(alone, true[layer])
+    if composed:
+        yield CurveKey(name, "composed", layer), squared_error(fed_back, true[-1])
+
+
+def _descent_errors(task: ReluMlp, prompts: Prompts, settings: Eval, chunk: int) -> Errors:
     """Neurons are alike, so a few are fitted and their error is scaled up to the layer."""
-    x, outputs, true = chain[0], chain[1][..., :DESCENT_NEURONS], true[:, :DESCENT_NEURONS]
-    start = normal(generator, CHUNK, *true.shape[1:])[: len(x)] * 1e-3
-    fitted = descend_on_relu(x, outputs, start)
+    x, scales = prompts.true[0], input_scales(task.d, settings)
+    outputs, shown = (chain[1][..., :DESCENT_NEURONS] for chain in prompts)
+    true = mlp_weights(task, CHUNK, chunk_generator(settings, chunk))[0][: len(x), :DESCENT_NEURONS]
+    start = normal(seeded("descent", settings.seed, chunk), CHUNK, *true.shape[1:])[: len(x)] * 1e-3
+    fitted = descend_on_relu(
+        x / scales.max(), shown / scales.max(), start
+    )  # its rate suits N(0, I)
     error = (fitted * x[:, :, None]).sum(-1).relu() - outputs
-    # Over fresh queries, E relu(w.x) = |w| / sqrt(2 pi).
-    bias = (fitted.norm(dim=-1) - true.norm(dim=-1)[:, None]) / math.sqrt(2 * math.pi)
-    for name, centred in {"relu_descent": error, "relu_descent_centred": error - bias}.items():
-        yield CurveKey(name, "per_layer", 1), centred.square().mean(-1) * chain[1].shape[-1]
+    # Over fresh queries, E relu(w.x) is the deviation of w.x over sqrt(2 pi).
+    bias = (fitted * scales).norm(dim=-1) - (true * scales).norm(dim=-1)[:, None]
+    centred = error - bias / math.sqrt(2 * math.pi)
+    for name, miss in {"relu_descent": error, "relu_descent_centred": centred}.items():
+        yield CurveKey(name, "per_layer", 1), miss.square().mean(-1) * task.hidden[0]
+
+
+def _theorem_errors(task: ReluMlp, true: Chain, shown: Chain, descent_steps: int) -> Errors:
+    transformer = ConstructedTransformer(task)
+    answers = [
+        transformer.predict([step[:, :n] for step in shown], true[0][:, n], descent_steps)
+        for n in range(true[0].shape[1])
+    ]
+    errors = squared_error(torch.stack(answers, dim=1), true[-1])
+    yield CurveKey("theorem1", "composed", task.depth), errors
+
+
+def _errors(task: Task, prompts: Prompts, settings: Eval, chunk: int) -> Errors:
+    true, shown = ([step.double() for step in chain] for chain in prompts)
+    yield from _ridge_errors("ridge", true, shown)
+    # The exact estimators take each step for the truth, so they are no limit on corrupted prompts.
+    if isinstance(task, DeepLinear) and not settings.corrupts:
+        yield from _linear_errors(task, true)
+    elif isinstance(task, ReluMlp) and not settings.corrupts:
+        yield from _mlp_errors(task, true)
+    else:
+        yield from _ridge_errors("least_squares", true, shown, composed=False)
+    if isinstance(task, ReluMlp) and task.activation == "relu":
+        yield from _descent_errors(task, prompts, settings, chunk)
+    if isinstance(task, ReluMlp) and settings.descent_steps:
+        yield from _theorem_errors(task, true, shown, settings.descent_steps)
 
 
 def evaluate_baselines(task: Task, settings: Eval, curves: Curves) -> Iterator[float]:
     """Fills `curves`, yielding the share done."""
-    chunks = zip(evaluation_chunks(task, settings), evaluation_generators(settings), strict=True)
-    for index, (chain, same_draw) in enumerate(chunks):
-        exact = [step.double() for step in chain]
-        results: list[tuple[CurveKey, Tensor]] = []
-        if isinstance(task, DeepLinear):
-            results += _linear_errors(task, exact)
-        if isinstance(task, ReluMlp):
-            results += _mlp_errors(task, exact)
-        if isinstance(task, ReluMlp) and task.activation == "relu":
-            true = mlp_weights(task, CHUNK, same_draw)[0][: len(chain[0])]
-            results += _descent_errors(chain, true, seeded("descent", settings.seed, index))
-        for key, errors in results:
+    for chunk, prompts in enumerate(evaluation_chunks(task, settings)):
+        for key, errors in _errors(task, prompts, settings, chunk):
             curves.add(key, errors.numpy() / task.d)
-        yield index * CHUNK / settings.prompts
+        yield chunk * CHUNK / settings.prompts

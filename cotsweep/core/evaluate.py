@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 from cotsweep.core.model import ChainModel
-from cotsweep.core.tasks import CHUNK, Chain, evaluation_chunks, normal, seeded, squared_error
+from cotsweep.core.perturb import CHUNK, evaluation_chunks
+from cotsweep.core.tasks import Chain, normal, seeded, squared_error
 from cotsweep.curves import CurveKey, Curves
 from cotsweep.spec import Eval
 
@@ -17,9 +18,11 @@ PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay
 Errors = Iterator[tuple[str, int, Tensor]]  # probe, role predicted, squared error [prompts, n]
 
 
-def _probe(model: ChainModel, steps: Chain, noise: Chain, probes: Collection[str]) -> Errors:
+def _probe(
+    model: ChainModel, steps: Chain, shown: Chain | None, noise: Chain, probes: Collection[str]
+) -> Errors:
     last = model.period - 1
-    forced, fed_back = model.rollout(steps)
+    forced, fed_back = model.rollout(shown, own=steps) if shown else model.rollout(steps)
     yield "composed", last, squared_error(fed_back[-1], steps[last])
     if not model.trial.stepwise:
         return
@@ -52,15 +55,19 @@ def evaluate(
     task, device = model.trial.task, next(model.parameters()).device
     floats = (settings.examples + 1) * model.period * model.trial.model.width
     piece = max(1, PIECE_FLOATS // floats) if device.type == "cpu" else CHUNK
-    for index, chain in enumerate(evaluation_chunks(task, settings)):
-        steps = model.shown(chain)
+    probes = () if settings.perturbed else probes  # only composed and per-layer risk
+    for index, prompts in enumerate(evaluation_chunks(task, settings)):
+        steps, shown = map(model.shown, prompts)
         noise = _noise_like(steps, seeded("probe", settings.seed, index))
         for first in range(0, len(steps[0]), piece):
-            true, random = (
-                [step[first : first + piece].to(device) for step in part] for part in (steps, noise)
+            true, seen, random = (
+                [step[first : first + piece].to(device) for step in part]
+                for part in (steps, shown, noise)
             )
             with torch.no_grad():
-                results = list(_probe(model, true, random, probes))
+                results = list(
+                    _probe(model.eval(), true, seen if settings.corrupts else None, random, probes)
+                )
             for probe, role, errors in results:
                 layer = task.layers[model.trial.shown[role] - 1]
                 curves.add(CurveKey("model", probe, layer), errors.cpu().numpy() / task.d)

@@ -32,16 +32,21 @@ class CausalAttention(torch.autograd.Function):
 
 
 class FeedForward(torch.autograd.Function):
-    """gelu(x @ up + bias) @ down for x [rows, width], reusing the wide buffer in place."""
+    """gelu(x @ up + bias) @ down for x [rows, width], reusing the wide buffer in place.
+
+    Under autocast the products are in bf16; the kernels always work in fp32.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, up: Tensor, bias: Tensor, down: Tensor, kernels: ctypes.CDLL
     ) -> Tensor:
-        hidden = x @ up
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        x, up, down = x.to(dtype), up.to(dtype), down.to(dtype)
+        hidden = (x @ up).float()
         slope = torch.empty_like(hidden) if ctx.needs_input_grad[0] else None
         call(kernels.gelu_forward, hidden, bias, slope, *hidden.shape)
-        ctx.kernels = kernels
+        ctx.kernels, hidden = kernels, hidden.to(dtype)
         ctx.save_for_backward(x, up, down, hidden, slope)
         return hidden @ down
 
@@ -49,6 +54,7 @@ class FeedForward(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
         x, up, down, hidden, slope = ctx.saved_tensors
         d_down = hidden.T @ d_out
-        d_hidden, d_bias = d_out @ down.T, x.new_zeros(up.shape[1])
+        d_hidden, d_bias = (d_out @ down.T).float(), slope.new_zeros(up.shape[1])
         call(ctx.kernels.gelu_backward, d_hidden, slope, d_bias, *hidden.shape)
+        d_hidden = d_hidden.to(x.dtype)
         return d_hidden @ up.T, x.T @ d_hidden, d_bias, d_down, None

@@ -1,15 +1,16 @@
 """GPT-2 between linear read-ins and read-outs, prompted with chains in one of the modes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
-from cotsweep.core import twin
 from cotsweep.core.initial import start_tuned
-from cotsweep.core.tasks import Chain, seeded
-from cotsweep.spec import Trial
+from cotsweep.core.nets import Gpt2Net, UserNet
+from cotsweep.core.tasks import Chain, draw, seeded
+from cotsweep.spec import Gpt2, Trial
 
 
 class ChainModel(nn.Module):
@@ -40,7 +41,14 @@ class ChainModel(nn.Module):
                     self.read_out[name] = nn.Linear(size.width, width)
             if size.init == "tuned":
                 start_tuned(self)
-        self.backbone.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
+            self.backbone.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
+            if not isinstance(trial.backbone, Gpt2):
+                self.backbone = trial.backbone.build(self.backbone)  # type: ignore[attr-defined]
+        self.net = (Gpt2Net if isinstance(trial.backbone, Gpt2) else UserNet)(self.backbone)
+
+    def sample(self, prompts: int, examples: int, seed: int = 0) -> Chain:
+        """Whole chains of the model's task, each from a function that training has not seen."""
+        return draw(self.trial.task, prompts, examples, seeded("sample", seed))
 
     def shown(self, chain: Chain) -> Chain:
         return [chain[index] for index in self.trial.shown]
@@ -56,36 +64,43 @@ class ChainModel(nn.Module):
         tokens = torch.stack(parts, dim=2).flatten(1, 2)
         return tokens[:, : tokens.shape[1] - self.period + len(self.targets)]
 
-    def forward(self, steps: Chain, keep: twin.KeysAndValues | None = None) -> list[Tensor]:
+    def forward(self, steps: Chain, past: list[Any] | None = None) -> list[Tensor]:
         """For each role in `targets`, predictions [batch, examples, width] from true earlier steps."""
         tokens, roles = self.embed(steps), len(self.targets)
         starts = torch.arange(0, tokens.shape[1], self.period, device=tokens.device)
         asked = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
-        hidden = twin.run(self.backbone, tokens, asked, keep).unflatten(1, (-1, roles))
+        hidden = self.net.run(tokens, asked, past).unflatten(1, (-1, roles))
         return [
             self.read_out[self.names[target]](at_role)
             for target, at_role in zip(self.targets, hidden.unbind(2), strict=True)
         ]
 
-    def rollout(self, steps: Chain) -> tuple[list[Tensor], list[Tensor]]:
+    def rollout(self, steps: Chain, own: Chain | None = None) -> tuple[list[Tensor], list[Tensor]]:
         """Predictions from true earlier steps, and with the query's own predictions fed back.
 
         Every example is the query for the true examples before it. Each fed-back step is one pass
         of a token per example, which sees the true prompt up to its x and its own earlier tokens.
+        Where `steps` are corrupted, `own` holds each query's true steps.
         """
-        past: twin.KeysAndValues = []
+        past: list[Any] = []
         forced = self(steps, past)
-        device = forced[0].device
-        starts = torch.arange(steps[0].shape[1], device=device) * self.period
-        mask = torch.arange(past[0].shape[1], device=device) <= starts[:, None]
-        own = torch.eye(len(starts), dtype=torch.bool, device=device)
-        fed_back = [forced[0]]
+        if own is not None:
+            forced = self._continue(forced[0], list(past), own)
+        return forced, self._continue(forced[0], past, None)
+
+    def _continue(self, first: Tensor, past: list[Any], given: Chain | None) -> list[Tensor]:
+        """Each query's predictions after the first, fed its `given` steps or else its own."""
+        examples, device = first.shape[1], first.device
+        starts = torch.arange(examples, device=device) * self.period
+        prompt = torch.arange((examples - 1) * self.period + len(self.targets), device=device)
+        mask = prompt <= starts[:, None]
+        predictions = [first]
         for role in self.targets[:-1]:
-            mask = torch.cat([mask, own], dim=1)
-            tokens = self.read_in[self.names[role]](fed_back[-1])
-            hidden = twin.branch(self.backbone, tokens, starts + role, mask, past)
-            fed_back.append(self.read_out[self.names[role + 1]](hidden))
-        return forced, fed_back
+            mask = torch.cat([mask, torch.eye(examples, dtype=torch.bool, device=device)], dim=1)
+            tokens = self.read_in[self.names[role]](given[role] if given else predictions[-1])
+            hidden = self.net.branch(tokens, starts + role, mask, past)
+            predictions.append(self.read_out[self.names[role + 1]](hidden))
+        return predictions
 
     @torch.no_grad()
     def predict(self, examples: Sequence[Tensor], query: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
+from cotsweep.core.model import ChainModel
 from cotsweep.spec import Train
 
 
@@ -29,9 +31,8 @@ class MatrixOptimizer(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             matrices = group["params"]
-            update = self.direction(
-                torch.stack([m.grad for m in matrices]), self.state[matrices[0]]
-            )
+            gradients = [torch.zeros_like(m) if m.grad is None else m.grad for m in matrices]
+            update = self.direction(torch.stack(gradients), self.state[matrices[0]])
             torch._foreach_add_(matrices, update.unbind(), alpha=-group["lr"])
 
 
@@ -105,13 +106,14 @@ class Soap(MatrixOptimizer):
         state[f"{side}_basis"] = torch.linalg.qr(moved)[0].contiguous()
 
 
-def make_optimizers(model: nn.Module, train: Train) -> list[torch.optim.Optimizer]:
+def make_optimizers(model: ChainModel, train: Train) -> list[torch.optim.Optimizer]:
     """Each group remembers its full rate as `peak_lr`."""
     matrices, rest = [], []
-    for name, parameter in model.named_parameters():
-        in_block = name.startswith("backbone.h.") and parameter.ndim == 2
+    in_blocks = {m.weight for m in model.backbone.modules() if isinstance(m, nn.Linear | Conv1D)}
+    for parameter in model.parameters():
         if parameter.requires_grad:
-            (matrices if in_block and train.optimizer != "adam" else rest).append(parameter)
+            is_matrix = parameter in in_blocks and train.optimizer != "adam"
+            (matrices if is_matrix else rest).append(parameter)
     optimizers: list[torch.optim.Optimizer] = [
         torch.optim.Adam(rest, lr=train.lr, betas=(train.beta1, train.beta2), fused=True)
     ]

@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from cotsweep.spec import DeepLinear, Eval, ReluMlp, Task, digest
+from cotsweep.spec import DeepLinear, ReluMlp, Task, digest
 
 Chain = list[Tensor]
-CHUNK = 64  # evaluation prompts drawn from one seed; part of what `eval.seed` means
 TANH_SQUARED = 0.39429449  # E tanh(z)^2 for a standard normal z
 
 
@@ -28,9 +27,14 @@ def squared_error(prediction: Tensor, truth: Tensor) -> Tensor:
     return (prediction - truth).square().sum(-1)
 
 
-def _inputs(generator: Generator, prompts: int, examples: int, d: int) -> Tensor:
+def _inputs(generator: Generator, prompts: int, examples: int, scales: Tensor) -> Tensor:
     # Drawn last and example by example, so that a longer prompt extends a shorter one.
-    return normal(generator, examples, prompts, d).transpose(0, 1).contiguous()
+    return normal(generator, examples, prompts, len(scales)).transpose(0, 1).contiguous() * scales
+
+
+def live_scales(d: int, live: int, device: torch.device | str = "cpu") -> Tensor:
+    """Holds all but the first coordinates of x at zero, and keeps E|x|^2 = d."""
+    return (torch.arange(d, device=device) < live) * math.sqrt(d / live)
 
 
 def weight_variance(task: ReluMlp, outputs: int) -> float:
@@ -65,13 +69,11 @@ def deactivate(task: ReluMlp, s: Tensor) -> Tensor:
     return functional.leaky_relu(s, 1 / task.slope)
 
 
-def _draw_mlp(task: ReluMlp, prompts: int, examples: int, generator: Generator, live: int) -> Chain:
+def _draw_mlp(
+    task: ReluMlp, prompts: int, examples: int, generator: Generator, scales: Tensor
+) -> Chain:
     *hidden, last = mlp_weights(task, prompts, generator)
-    x = _inputs(generator, prompts, examples, task.d)
-    if live < task.d:
-        x[..., :live] *= math.sqrt(task.d / live)
-        x[..., live:] = 0
-    chain = [x]
+    chain = [_inputs(generator, prompts, examples, scales)]
     for weights in hidden:
         chain.append(activate(task, chain[-1] @ weights.mT))
     chain.append(chain[-1] @ last.mT)
@@ -88,31 +90,36 @@ def pool_of(task: DeepLinear, device: torch.device | str = "cpu") -> Tensor:
     return (q * r.diagonal(dim1=1, dim2=2).sign()[:, None]).float().to(device)
 
 
-def _draw_linear(task: DeepLinear, prompts: int, examples: int, generator: Generator) -> Chain:
+def _draw_linear(
+    task: DeepLinear, prompts: int, examples: int, generator: Generator, scales: Tensor
+) -> Chain:
     device = generator.device
     picks = torch.randint(task.pool, (task.depth, prompts), generator=generator, device=device)
-    chain = [_inputs(generator, prompts, examples, task.d)]
+    chain = [_inputs(generator, prompts, examples, scales)]
     for weights in pool_of(task, device)[picks]:
         chain.append(chain[-1] @ weights.mT)
     return chain
 
 
-def draw(
-    task: Task, prompts: int, examples: int, generator: Generator, live_dims: int | None = None
+def _draw_own(
+    task: Any, prompts: int, examples: int, generator: Generator, scales: Tensor
 ) -> Chain:
-    """One fresh function for each prompt, on the generator's device."""
+    # x has a stream of its own, so that the functions do not depend on the prompts' length.
+    for_x = seeded("inputs", generator.initial_seed(), device=generator.device)
+    with torch.device(generator.device):
+        return task.chain(_inputs(for_x, prompts, examples, scales), generator)
+
+
+def draw(
+    task: Task, prompts: int, examples: int, generator: Generator, scales: Tensor | None = None
+) -> Chain:
+    """One fresh function for each prompt, from a newly seeded generator and on its device.
+
+    `scales` [d] are the deviations of x's coordinates.
+    """
+    scales = torch.ones(task.d, device=generator.device) if scales is None else scales
     if isinstance(task, ReluMlp):
-        return _draw_mlp(task, prompts, examples, generator, live_dims or task.d)
-    assert isinstance(task, DeepLinear)
-    return _draw_linear(task, prompts, examples, generator)
-
-
-def evaluation_generators(settings: Eval) -> Iterator[Generator]:
-    return (seeded("eval", settings.seed, first) for first in range(0, settings.prompts, CHUNK))
-
-
-def evaluation_chunks(task: Task, settings: Eval) -> Iterator[Chain]:
-    """An evaluation's prompts, drawn on the CPU so that every device sees the same ones."""
-    for index, generator in enumerate(evaluation_generators(settings)):
-        chain = draw(task, CHUNK, settings.examples + 1, generator)
-        yield [step[: settings.prompts - index * CHUNK] for step in chain]
+        return _draw_mlp(task, prompts, examples, generator, scales)
+    if isinstance(task, DeepLinear):
+        return _draw_linear(task, prompts, examples, generator, scales)
+    return _draw_own(task, prompts, examples, generator, scales)

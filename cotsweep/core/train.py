@@ -10,8 +10,9 @@ from torch import Tensor
 
 from cotsweep.core.model import ChainModel
 from cotsweep.core.optimizers import make_optimizers
-from cotsweep.core.tasks import Chain, draw, seeded
-from cotsweep.spec import Trial, schedule
+from cotsweep.core.perturb import with_noise
+from cotsweep.core.tasks import Chain, draw, live_scales, seeded
+from cotsweep.spec import Gpt2, Trial, schedule
 
 log = logging.getLogger(__name__)
 PIECE_FLOATS = 2**16  # tokens x width in one CPU pass, so that activations stay in cache
@@ -19,11 +20,11 @@ COMPILE_FROM_STEPS = 2000  # shorter GPU runs end before compiling has paid for 
 COMPILED_SHAPES = 4
 
 
-def weighted_loss(model: ChainModel, steps: Chain, weights: Tensor) -> Tensor:
+def weighted_loss(model: ChainModel, inputs: Chain, steps: Chain, weights: Tensor) -> Tensor:
     """Squared error summed over coordinates, averaged over steps, and weighted over examples."""
     bf16 = model.trial.train.precision == "bf16"
     with torch.autocast(weights.device.type, torch.bfloat16, enabled=bf16):
-        predictions = model(steps)
+        predictions = model(inputs)
     errors = [
         (prediction.float() - steps[target]).square().sum((0, 2))
         for prediction, target in zip(predictions, model.targets, strict=True)
@@ -47,6 +48,9 @@ class Trainer:
     def advance(self) -> Tensor:
         """Takes one step. The loss stays on the device, so that nothing waits for it."""
         train = self.trial.train
+        if not isinstance(self.trial.backbone, Gpt2):  # it may use dropout
+            self.model.train()
+            torch.manual_seed(seeded("dropout", self.trial.seed, self.step).initial_seed())
         loss = self._backward(*self._batch())
         if train.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, train.clip, foreach=True)
@@ -62,20 +66,25 @@ class Trainer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def _batch(self) -> tuple[Chain, Tensor]:
-        """The shown steps, and each example's weight in the loss."""
-        trial, train = self.trial, self.trial.train
+    def _batch(self) -> tuple[Chain, Chain, Tensor]:
+        """The shown steps as inputs and as targets, and each example's weight in the loss."""
+        trial, train, d = self.trial, self.trial.train, self.trial.task.d
         examples = schedule.prompt_examples(train, self.step)
         generator = seeded("train", trial.seed, self.step, device=self.device)
-        live_dims = schedule.live_dims(trial, self.step)
-        chain = draw(trial.task, train.batch, examples, generator, live_dims)
+        scales = live_scales(d, schedule.live_dims(trial, self.step), self.device)
+        inputs = steps = self.model.shown(
+            draw(trial.task, train.batch, examples, generator, scales)
+        )
+        if train.noise:
+            between = [with_noise(step, d, train.noise, generator) for step in steps[1:-1]]
+            inputs = [steps[0], *between, steps[-1]]
         weights = torch.arange(1.0, examples + 1, device=self.device) ** train.late_weight
-        return self.model.shown(chain), weights / (weights.sum() * train.batch)
+        return inputs, steps, weights / (weights.sum() * train.batch)
 
-    def _backward(self, steps: Chain, weights: Tensor) -> Tensor:
+    def _backward(self, inputs: Chain, steps: Chain, weights: Tensor) -> Tensor:
         if self.compiled_loss is not None:
             try:
-                return self._compiled_backward(self.compiled_loss, steps, weights)
+                return self._compiled_backward(self.compiled_loss, inputs, steps, weights)
             except torch._dynamo.exc.TorchDynamoException as error:
                 log.warning("compiling failed, so training runs eagerly (%.200s)", error)
                 self.compiled_loss = None
@@ -85,14 +94,16 @@ class Trainer:
             floats = len(steps[0]) * len(weights) * len(steps) * self.trial.model.width
             pieces = max(1, round(floats / PIECE_FLOATS))
         total = weights.new_zeros(())
-        for piece in zip(*(step.chunk(pieces) for step in steps), strict=True):
-            loss = weighted_loss(self.model, list(piece), weights)
+        for piece in zip(*(step.chunk(pieces) for step in [*inputs, *steps]), strict=True):
+            loss = weighted_loss(
+                self.model, list(piece[: len(steps)]), list(piece[len(steps) :]), weights
+            )
             loss.backward()
             total += loss.detach()
         return total
 
     def _compiled_backward(
-        self, compiled_loss: Callable[..., Tensor], steps: Chain, weights: Tensor
+        self, compiled_loss: Callable[..., Tensor], inputs: Chain, steps: Chain, weights: Tensor
     ) -> Tensor:
         # Each shape is compiled anew, so prompts are padded to a few lengths. Attention is causal
         # and the padding weighs nothing, so the gradient is the same.
@@ -101,8 +112,8 @@ class Trainer:
         padding = min(most, math.ceil(len(weights) / stride) * stride) - len(weights)
         pad = torch.nn.functional.pad
         torch.compiler.cudagraph_mark_step_begin()
-        padded = [pad(step, (0, 0, 0, padding)) for step in steps]
-        loss = compiled_loss(self.model, padded, pad(weights, (0, padding)))
+        padded = ([pad(step, (0, 0, 0, padding)) for step in chain] for chain in (inputs, steps))
+        loss = compiled_loss(self.model, *padded, pad(weights, (0, padding)))
         loss.backward()
         return loss.detach().clone()  # the CUDA graph reuses its output's memory
 

@@ -18,8 +18,7 @@ KeysAndValues = list[Tensor]  # for each block, [batch, tokens, 2 * width]
 
 
 def _kernels_for(gpt2: Any, x: Tensor) -> ctypes.CDLL | None:
-    plain_cpu = x.device.type == "cpu" and x.dtype == torch.float32
-    if not plain_cpu or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling():
+    if x.device.type != "cpu" or x.dtype != torch.float32 or torch.compiler.is_compiling():
         return None
     width, heads = gpt2.config.n_embd, gpt2.config.n_head
     return library("kernels", HEAD=width // heads) if width % 4 == 0 else None
@@ -60,7 +59,7 @@ def run(gpt2: Any, tokens: Tensor, asked: Tensor, keep: KeysAndValues | None = N
             keep.append(qkv[..., width:])
         if native is not None:
             rows = asked if is_last else everywhere
-            mixed = kernels.CausalAttention.apply(qkv, rows, heads, native)
+            mixed = kernels.CausalAttention.apply(qkv.float(), rows, heads, native)
         else:
             mixed = _attend(qkv[..., :width], qkv[..., width:], heads, None)
             mixed = mixed.index_select(1, asked) if is_last else mixed

@@ -7,21 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from cotsweep.spec.names import value_text
 from cotsweep.selection import Mismatch
+from cotsweep.spec.names import value_text
 
 Z = 1.96
 MODE_LABELS = {"icl": "ICL", "cot_i": "CoT-I", "cot_io": "CoT-I/O"}
 
 
 def mode_label(mode: str) -> str:
-    return MODE_LABELS.get(mode, mode.replace("cot_", "CoT-"))
+    return MODE_LABELS.get(mode, mode.replace("cot_", "CoT-").replace("_", " "))
 
 
 def varying(frame: pd.DataFrame) -> list[str]:
     """The config columns that take several values, seeds aside."""
     configs = frame.drop_duplicates(["trial", "eval"])
-    names = [name for name in frame if name == "mode" or "." in name]
+    names = [name for name in frame if name == "mode" or ("." in name and ".code" not in name)]
     found = [name for name in names if configs[name].nunique() > 1]
     shape = [name for name in found if name in ("model.layers", "model.heads", "model.width")]
     return [name for name in found if name not in (shape if len(shape) > 1 else ["model.size"])]
@@ -31,8 +31,9 @@ def lines(
     panel: str, frame: pd.DataFrame, series: str, x: str = "n", **look: object
 ) -> pd.DataFrame:
     """One series: risk against `x`, averaged over seeds. `look` may give a color and a dash."""
-    repeats = frame.duplicated([x, "seed"], keep=False)
-    if repeats.any():  # averaging unlike trials would plot a number that means nothing
+    if frame.duplicated(
+        [x, "seed"] if "seed" in frame else x
+    ).any():  # averaging unlike trials would plot a number that means nothing
         raise Mismatch(f"its curve '{series}' would mix several {', '.join(varying(frame))}")
     groups = frame.groupby(x)
     points = groups["risk"].agg(risk="mean", low="min", high="max", seeds="size")
@@ -54,5 +55,7 @@ def mean_over_n(blocks: pd.DataFrame) -> pd.DataFrame:
 def field_label(column: str, value: Any) -> str:
     if column == "mode":
         return mode_label(value)
+    if column == "question" or column.endswith(".kind"):
+        return str(value)
     whole = isinstance(value, float) and value.is_integer()
     return f"{column.rpartition('.')[2]} = {value_text(int(value) if whole else value)}"

@@ -9,8 +9,10 @@ from cotsweep.plots import draw as drawing
 from cotsweep.plots.data import field_label, lines, varying
 from cotsweep.plots.style import COLORS, DASHES, MODE_COLORS
 from cotsweep.selection import Selection, pick
+from cotsweep.spec import Eval
 
 MAX_PANELS, MAX_CURVES = 12, 20
+REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
 
 
 def _groups(frame: pd.DataFrame, columns: list[str]) -> list[tuple[str, pd.DataFrame]]:
@@ -27,35 +29,56 @@ def _groups(frame: pd.DataFrame, columns: list[str]) -> list[tuple[str, pd.DataF
     ]
 
 
+def _questions(frame: pd.DataFrame) -> pd.Series:
+    """What each row's evaluation does to the prompts, in words."""
+    named = {}
+    for row in frame.drop_duplicates("eval").to_dict("records"):
+        settings = Eval(**{name: row[f"eval.{name}"] for name in Eval.fields()})
+        asked = [name for name in settings.identity if name not in Eval().identity]
+        labels = [field_label(name, row[f"eval.{name}"]) for name in asked]
+        named[row["eval"]] = ", ".join(labels) or "true prompts"
+    return frame["eval"].map(named)
+
+
+def _reference(letter: str, run: Selection, panel: pd.DataFrame) -> list[pd.DataFrame]:
+    """The Bayes limit, or else ridge regression, where one such curve fits the whole panel."""
+    owners = panel["trial"].map({trial["id"]: trial["baselines"] for trial in run.request.trials})
+    rows = run.risks[run.risks["trial"].isin(owners) & run.risks["eval"].isin(panel["eval"])]
+    rows = rows[rows["probe"] == "composed"]
+    if panel.get("task.only_layer", pd.Series()).any() or rows["eval"].nunique() > 1:
+        return []
+    for predictor, label in REFERENCES.items():
+        found = rows[rows["predictor"] == predictor]
+        if owners.nunique() == 1 and not found.empty:
+            return [lines(letter, found, label, dash="dotted")]
+    return []
+
+
 def data(run: Selection) -> pd.DataFrame:
-    models = pick(run.models, probe="composed")
-    configs = models.drop_duplicates(["trial", "eval"])
-    columns = varying(configs)
-    # Colour goes to a perturbation if there is one, or else to the mode or the first field.
-    within = [c for c in columns if c.startswith("eval.")][:1] or columns[:1]
+    composed = pick(run.risks, probe="composed")
+    models = composed[composed["predictor"] == "model"]
+    if models.empty:  # a sweep of baselines alone
+        models = composed.assign(mode=composed["predictor"])
+    models = models.assign(question=_questions(models))
+    configs = models.drop_duplicates(["trial", "eval", "predictor"])
+    plain = {f"eval.{name}" for name in Eval().identity}
+    columns = [c for c in varying(configs) if not c.startswith("eval.") or c in plain]
+    columns = ["mode", *(c for c in columns if c != "mode")][configs["mode"].nunique() == 1 :]
+    columns += ["question"] * (configs["question"].nunique() > 1)
+    # Colour goes to the mode or the first field, and a panel to each value of the rest.
+    within = [column for column in columns[:1] if column != "question"]
     while len(_groups(configs, across := [c for c in columns if c not in within])) > MAX_PANELS:
         within.append(across[-1])
-    baselines = {trial["id"]: trial["baselines"] for trial in run.request.trials}
     parts = []
     for letter, (title, panel) in zip("abcdefghijkl", _groups(models, across), strict=False):
         looks = itertools.cycle(itertools.product(list(DASHES)[:2], COLORS))
-        series = []
+        series = _reference(letter, run, panel) if run.request.models else []
         for (label, rows), (dash, color) in zip(_groups(panel, within), looks, strict=False):
             mode = rows["mode"].iloc[0]
             if within in ([], ["mode"]) and set(panel["mode"]) <= MODE_COLORS.keys():
                 color = MODE_COLORS[mode]
-            series.append(
-                lines(letter, rows, label or field_label("mode", mode), color=color, dash=dash)
-            )
-        owners = panel["trial"].map(baselines).unique()
-        limit = run.risks[run.risks["trial"].isin(owners) & run.risks["eval"].isin(panel["eval"])]
-        limit = limit[(limit["predictor"] == "bayes") & (limit["probe"] == "composed")]
-        whole_chain = (
-            set(panel["layer"]) == set(limit["layer"])
-            and not panel.get("task.only_layer", pd.Series()).any()
-        )
-        if whole_chain and not limit.empty and not limit["n"].duplicated().any():
-            series.insert(0, lines(letter, limit, "Bayes limit", dash="dotted"))
+            label = label or field_label("mode", mode)
+            series.append(lines(letter, rows, label, color=color, dash=dash))
         parts += [part.assign(title=title) for part in series]
     return pd.concat(parts)
 
@@ -69,6 +92,7 @@ def draw(data: pd.DataFrame) -> Figure:
     figure, axes = drawing.panels(shown, f"Composed risk{cut}", columns=3)
     for panel, title in shown.groupby("panel")["title"].first().items():
         drawing.curves(axes[panel], shown, panel, title)
+        axes[panel].set_ylim(top=1.05 * shown["high"].max())  # one scale, so that panels compare
         axes[panel].set_title(
             axes[panel].get_title("left"), loc="left", size=9 if len(title) > 30 else None
         )

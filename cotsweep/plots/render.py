@@ -25,19 +25,23 @@ def script(name: str | None) -> ModuleType:
 
 
 def caption(run: Selection) -> str:
-    models = run.models.drop_duplicates("trial")
+    rows = run.risks.drop_duplicates(["trial", "eval"])
+    models = rows[rows["predictor"] == "model"]
 
-    def values(column: str) -> str:
-        return ", ".join(f"{value:,.0f}" for value in sorted(models[column].unique()))
+    def values(frame: pd.DataFrame, column: str) -> str:
+        return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
 
+    scale = run.request.stamp[0].upper() + run.request.stamp[1:]
+    prompts, over_prompts = f"{values(rows, 'eval.prompts')} prompts", "bands: 95% over prompts"
+    if models.empty:
+        return f"{scale}. Nothing is trained; {prompts}; {over_prompts}."
     seeds = models["seed"].nunique()
-    bands = "one seed; bands: 95% over prompts" if seeds == 1 else f"bands span {seeds} seeds"
-    tuned = " Tuned start with look-back heads." * (models["model.init"] == "tuned").any()
-    optimizers = ", ".join(models["train.optimizer"].unique())
-    return (
-        f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}. {values('train.steps')} steps of {optimizers}; "
-        f"{values('eval.prompts')} prompts; {bands}.{tuned}"
+    bands = f"one seed; {over_prompts}" if seeds == 1 else f"bands span {seeds} seeds"
+    tuned = " Tuned start with look-back heads." * bool((models["model.init"] == "tuned").any())
+    training = (
+        f"{values(models, 'train.steps')} steps of {', '.join(models['train.optimizer'].unique())}"
     )
+    return f"{scale}. {training}; {prompts}; {bands}.{tuned}"
 
 
 def save(store: Store, name: str, figure: Figure, data: pd.DataFrame) -> str:

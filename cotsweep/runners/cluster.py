@@ -119,6 +119,13 @@ def _autoscaler_nodes() -> list[Node]:
     ]
 
 
+def _shipped_code() -> dict[str, Any] | None:
+    """Workers run this very cotsweep, whatever they have installed. A job has brought it along."""
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        return None
+    return {"py_modules": [str(bundled.PACKAGE)], "env_vars": bundled.version_variable()}
+
+
 def _check_reachable(address: str) -> None:
     """Ray itself retries for many minutes."""
     if address == "auto":
@@ -144,7 +151,7 @@ def joined_ray(address: str) -> Iterator[Cluster]:
         try:
             if ours:
                 try:
-                    _init(address=address)
+                    _init(address=address, runtime_env=_shipped_code())
                 except (ConnectionError, ray.exceptions.AuthenticationError) as error:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
             possible = _autoscaler_nodes()

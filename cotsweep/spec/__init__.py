@@ -1,20 +1,36 @@
 """Frozen, typed, self-checking dataclasses that sweep files mirror."""
 
-from cotsweep.spec.section import Section, digest, setting
+from cotsweep.spec.backbones import Backbone, Gpt2
+from cotsweep.spec.section import Kind, Section, digest, setting
 from cotsweep.spec.settings import AS_WRITTEN, BLOCKS, SIZES, Eval, History, Model, Train
-from cotsweep.spec.tasks import TASKS, DeepLinear, ReluMlp, Task
-from cotsweep.spec.trial import BaselineJob, Job, Trial, baseline_id, read_mode, task_from_config
+from cotsweep.spec.tasks import DeepLinear, ReluMlp, Task
+from cotsweep.spec.trial import (
+    BUILT_IN,
+    NO_MODEL,
+    BaselineJob,
+    Job,
+    Kinds,
+    Trial,
+    baseline_id,
+    own_code,
+    read_mode,
+)
 
 __all__ = [
     "AS_WRITTEN",
     "BLOCKS",
+    "BUILT_IN",
+    "NO_MODEL",
     "SIZES",
-    "TASKS",
+    "Backbone",
     "BaselineJob",
     "DeepLinear",
     "Eval",
+    "Gpt2",
     "History",
     "Job",
+    "Kind",
+    "Kinds",
     "Model",
     "ReluMlp",
     "Section",
@@ -23,7 +39,7 @@ __all__ = [
     "Trial",
     "baseline_id",
     "digest",
+    "own_code",
     "read_mode",
     "setting",
-    "task_from_config",
 ]

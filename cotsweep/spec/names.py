@@ -1,6 +1,6 @@
 """Names for people: only the fields that vary among a set of trials."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +8,7 @@ from cotsweep.spec.tasks import Task
 from cotsweep.spec.trial import Trial
 
 SHAPE = ("model.layers", "model.heads", "model.width")
+DERIVED = ("shared_steps",)  # the mode and the task may have set it
 
 
 def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,34 +27,54 @@ def value_text(value: Any) -> str:
 
 
 def _varying(trials: Sequence[Trial], prefix: str) -> list[str]:
-    configs = [section.config for section in {getattr(trial, prefix) for trial in trials}]
-    names = sorted({name for config in configs for name in config})
-    return [name for name in names if len({c[name] for c in configs if name in c}) > 1]
+    """A field varies if it does so among the sections that it has an effect in."""
+    values = defaultdict(set)
+    for section in {getattr(trial, prefix) for trial in trials}:
+        for name in section.fields().keys() - {*section.idle, *DERIVED}:
+            values[name].add(getattr(section, name))
+    return sorted(name for name, found in values.items() if len(found) > 1)
+
+
+def _labels(trials: Sequence[Trial]) -> list[list[str]]:
+    """What tells apart trials of one kind of task and backbone, besides mode and seed."""
+    varying = {
+        prefix: _varying(trials, prefix) for prefix in ("task", "model", "backbone", "train")
+    }
+    if len({"layers", "heads", "width"} & {*varying["model"]}) > 1:
+        varying["model"] = ["size", *(n for n in varying["model"] if f"model.{n}" not in SHAPE)]
+    columns = []
+    for prefix, names in varying.items():
+        sections = [getattr(trial, prefix) for trial in trials]
+        for name in names:
+            values = [None if name in s.idle else getattr(s, name) for s in sections]
+            # The commonest value goes unsaid where many fields vary, as across the whole paper.
+            usual, count = Counter(values).most_common(1)[0]
+            unsaid = sum(map(len, varying.values())) > 3 and count > len(trials) / 2
+            hidden = (None, usual) if unsaid else (None,)
+            columns.append(["" if v in hidden else f"{name}={value_text(v)}" for v in values])
+    return [[column[index] for column in columns] for index in range(len(trials))]
 
 
 def trial_names(trials: Sequence[Trial]) -> list[str]:
-    varying = {prefix: _varying(trials, prefix) for prefix in ("task", "model", "train")}
-    if len({"layers", "heads", "width"} & {*varying["model"]}) > 1:
-        varying["model"] = ["size", *(n for n in varying["model"] if f"model.{n}" not in SHAPE)]
+    families: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, trial in enumerate(trials):
+        families[trial.task.kind, trial.backbone.kind].append(index)
+    kinds_vary = [len(set(kinds)) > 1 for kinds in zip(*families, strict=True)]
     seeds_vary = len({trial.seed for trial in trials}) > 1
-    fields = [(prefix, name) for prefix, names in varying.items() for name in names]
-    # The commonest value goes unsaid where many fields vary, as across the whole paper.
-    usual = {}
-    if len(fields) > 3:
-        for prefix, name in fields:
-            values = Counter(getattr(getattr(trial, prefix), name, None) for trial in trials)
-            value, count = values.most_common(1)[0]
-            usual[prefix, name] = value if count > len(trials) / 2 else None
-
-    def name_of(trial: Trial) -> str:
-        parts = [trial.mode]
-        for prefix, name in fields:
-            value = getattr(getattr(trial, prefix), name, None)
-            if value is not None and value != usual.get((prefix, name)):
-                parts.append(value if name == "kind" else f"{name}={value_text(value)}")
-        return " ".join(parts + [f"seed={trial.seed}"] * seeds_vary)
-
-    return [name_of(trial) for trial in trials]
+    names = [""] * len(trials)
+    for family, indices in families.items():
+        kinds = [
+            k for k, varies in zip(family, kinds_vary, strict=True) if varies and k != "relu_mlp"
+        ]
+        members = [trials[index] for index in indices]
+        by_mode = defaultdict(set)
+        for trial in members:
+            by_mode[trial.mode, trial.task].add(trial.model.shared_steps)
+        for index, trial, labels in zip(indices, members, _labels(members), strict=True):
+            apart = not trial.model.shared_steps and len(by_mode[trial.mode, trial.task]) > 1
+            extra = ["shared_steps=False"] * apart + [f"seed={trial.seed}"] * seeds_vary
+            names[index] = " ".join(filter(None, [trial.mode, *kinds, *labels, *extra]))
+    return names
 
 
 def task_names(tasks: Sequence[Task]) -> list[str]:

@@ -1,5 +1,8 @@
 """What changes over training, as pure functions of the step (counted from 0)."""
 
+import itertools
+
+from cotsweep.spec.section import digest
 from cotsweep.spec.settings import Train
 from cotsweep.spec.trial import Trial
 
@@ -34,11 +37,14 @@ def prompt_examples(train: Train, step: int) -> int:
 
 
 def live_dims(trial: Trial, step: int) -> int:
-    """Coordinates of x that are not held at zero."""
+    """Coordinates of x that are not held at zero.
+
+    They grow slowly at first: a model that has not begun to learn at two seldom begins at more.
+    """
     d, span = trial.task.d, trial.train.grow_dims * trial.train.steps
     if step >= span or d <= FIRST_DIMS:
         return d
-    return FIRST_DIMS + int((d - FIRST_DIMS) * step / span)
+    return FIRST_DIMS + int((d - FIRST_DIMS) * (step / span) ** 2)
 
 
 def rate_factor(train: Train, step: int) -> float:
@@ -52,3 +58,28 @@ def history_steps(train: Train, points: int) -> set[int]:
     """The numbers of finished steps at which risk is recorded, 0 and the last among them."""
     points = min(points, train.steps)
     return {train.steps * point // points for point in range(points + 1)}
+
+
+SCHEDULE_FIELDS = ("steps", "decay", "curriculum", "stage_lengths", "stage_ends", "grow_dims")
+
+
+def lineage(trial: Trial) -> str:
+    """An id shared by the trials that differ only in their schedules."""
+    identity = trial.identity
+    train = {name: v for name, v in identity["train"].items() if name not in SCHEDULE_FIELDS}
+    return digest(identity | {"train": train})
+
+
+def same_until(a: Train, b: Train, steps: int) -> bool:
+    """Whether two schedules of one lineage agree on their first `steps` steps."""
+
+    def beginning(train: Train) -> object:
+        ends = list(itertools.accumulate(length for length, _ in stages(train)))
+        changes = [end for end in ends if end < steps]
+        lengths = [prompt_examples(train, step) for step in [0, *changes]]
+        return changes, lengths, train.grow_dims * train.steps
+
+    undecayed = all(
+        train.steps - (steps - 1) >= max(1, train.decay * train.steps) for train in (a, b)
+    )
+    return undecayed and beginning(a) == beginning(b)

@@ -133,3 +133,18 @@ class Section:
             for name, (_, field) in self.fields().items()
             if not (field.metadata.get("added") and self.config[name] == field.default)
         }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Kind(Section):
+    """A section whose fields depend on its `kind`."""
+
+    kind: ClassVar[str]
+
+    @functools.cached_property
+    def config(self) -> Mapping[str, Any]:
+        return {"kind": self.kind, **super().config}
+
+    @functools.cached_property
+    def identity(self) -> Mapping[str, Any]:
+        return {"kind": self.kind, **super().identity}

@@ -67,6 +67,7 @@ class Train(Section):
     stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
     grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
+    noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
 
     def settle(self) -> None:
         if self.optimizer == "adam":
@@ -91,6 +92,30 @@ class Eval(Section):
     prompts: int = setting(10_000, low=BLOCKS)
     seed: int = setting(0, low=0)
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
+
+    # These corrupt the steps of the earlier examples, never those of the query.
+    noise: float = setting(0.0, low=0, added=True)  # as a share of a step's usual size
+    wrong: float = setting(0.0, low=0, high=1, added=True)  # share taken from another function
+    at_layer: int = setting(0, low=0, added=True)  # of those two; 0 is all between x and y
+    drop: int = setting(0, low=0, added=True)  # this layer's step is zero
+    shuffle: int = setting(0, low=0, added=True)  # this layer's step belongs to another x
+
+    input_scale: float = setting(1.0, low=1e-3, high=1e3, added=True)
+    input_skew: float = setting(0.0, low=0, high=8, added=True)  # variances fall as i ** -this
+
+    descent_steps: int = setting(0, low=0, added=True)  # of Theorem 1's transformer; 0 is none
+
+    def settle(self) -> None:
+        if not (self.noise or self.wrong):
+            self.reset("at_layer")
+
+    @property
+    def corrupts(self) -> bool:
+        return bool(self.noise or self.wrong or self.drop or self.shuffle)
+
+    @property
+    def perturbed(self) -> bool:
+        return self.corrupts or (self.input_scale, self.input_skew) != (1, 0)
 
     @functools.cached_property
     def id(self) -> str:

@@ -1,18 +1,16 @@
 """The families of functions that prompts are drawn from. `core/tasks.py` draws them."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from cotsweep.spec.section import Section, setting
+from cotsweep.spec.section import Kind, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Section):
+class Task(Kind):
     prefix = "task"
-    kind: ClassVar[str]
     # Defaults of other sections that differ for this task, as dotted keys.
     defaults: ClassVar[Mapping[str, Any]] = {}
 
@@ -32,14 +30,6 @@ class Task(Section):
     def whole(self) -> "Task":
         """The task whose prompts and baselines this one shares."""
         return self
-
-    @functools.cached_property
-    def config(self) -> Mapping[str, Any]:
-        return {"kind": self.kind, **super().config}
-
-    @functools.cached_property
-    def identity(self) -> Mapping[str, Any]:
-        return {"kind": self.kind, **super().identity}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +100,3 @@ class DeepLinear(Task):
     @property
     def widths_of_chain(self) -> tuple[int, ...]:
         return (self.d,) * (self.depth + 1)
-
-
-TASKS: dict[str, type[Task]] = {task.kind: task for task in (ReluMlp, DeepLinear)}

@@ -8,11 +8,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cotsweep.errors import ConfigError, suggestion
-from cotsweep.spec.section import digest
+from cotsweep.spec.backbones import Backbone, Gpt2
+from cotsweep.spec.section import Section, digest
 from cotsweep.spec.settings import Eval, History, Model, Train
-from cotsweep.spec.tasks import TASKS, ReluMlp, Task
+from cotsweep.spec.tasks import DeepLinear, ReluMlp, Task
 
 MODES = ("icl", "cot_i", "cot_io")
+NO_MODEL = "none"  # as a mode, it asks for the task's baselines alone
+
+Kinds = Mapping[str, Mapping[str, Any]]  # for `task` and `backbone`: each kind's class
+BUILT_IN: Kinds = {
+    "task": {task.kind: task for task in (ReluMlp, DeepLinear)},
+    "backbone": {Gpt2.kind: Gpt2},
+}
 
 # Sections are frozen, so the trials of a large sweep can share their variants.
 _with = functools.lru_cache(maxsize=4096)(dataclasses.replace)
@@ -22,7 +30,7 @@ _with = functools.lru_cache(maxsize=4096)(dataclasses.replace)
 def read_mode(raw: str) -> str:
     """`CoT-I/O`, `cot-io` and `COT_IO` as `cot_io`; `CoT-3` as `cot_3`."""
     letters = re.sub(r"[-_/\s\u2010-\u2015]", "", str(raw).lower())
-    if letters == "icl":
+    if letters in ("icl", NO_MODEL):
         return letters
     if match := re.fullmatch(r"cot(i|io|[1-9][0-9]{0,3})", letters):
         return f"cot_{match[1]}"
@@ -36,6 +44,7 @@ class Trial:
     task: Task = field(default_factory=ReluMlp)
     model: Model = field(default_factory=Model)
     train: Train = field(default_factory=Train)
+    backbone: Backbone = field(default_factory=Gpt2)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mode", self._plainest_mode())
@@ -43,11 +52,15 @@ class Trial:
         shared = len(set(between)) <= 1 and (self.model.shared_steps or len(between) <= 1)
         if shared != self.model.shared_steps:
             object.__setattr__(self, "model", _with(self.model, shared_steps=shared))
-        if self.train.grow_dims and not isinstance(self.task, ReluMlp):
+        if self.train.grow_dims and isinstance(self.task, DeepLinear):
             object.__setattr__(self, "train", _with(self.train, grow_dims=0.0))
+        if self.train.noise and not between:
+            object.__setattr__(self, "train", _with(self.train, noise=0.0))
 
     def _plainest_mode(self) -> str:
         mode, depth = read_mode(self.mode), len(self.task.layers)
+        if mode == NO_MODEL:
+            return mode
         if mode in MODES:
             return mode if depth > 1 else "icl"
         steps = int(mode.removeprefix("cot_"))
@@ -60,7 +73,7 @@ class Trial:
     def shown(self) -> tuple[int, ...]:
         """The places in the task's chain that a prompt shows, from x (0) to y."""
         depth = len(self.task.layers)
-        named = {"icl": 1, "cot_i": depth, "cot_io": depth}
+        named = {NO_MODEL: 1, "icl": 1, "cot_i": depth, "cot_io": depth}
         steps = named.get(self.mode) or int(self.mode.removeprefix("cot_"))
         return tuple(range(0, depth + 1, depth // steps))
 
@@ -70,38 +83,71 @@ class Trial:
         return self.mode not in ("icl", "cot_i")
 
     @property
+    def sections(self) -> tuple[Section, ...]:
+        return self.task, self.model, self.backbone, self.train
+
+    @property
     def idle_keys(self) -> set[str]:
         """The fields that have no effect beside the others."""
-        sections = (self.task, self.model, self.train)
-        return {f"{section.prefix}.{name}" for section in sections for name in section.idle}
-
-    def _nested(self, view: str) -> dict[str, Any]:
-        sections = (self.task, self.model, self.train)
-        nested = {section.prefix: dict(getattr(section, view)) for section in sections}
-        return {"mode": self.mode, "seed": self.seed, **nested}
+        return {f"{section.prefix}.{name}" for section in self.sections for name in section.idle}
 
     @property
     def config(self) -> dict[str, Any]:
-        return self._nested("config")
+        nested = {section.prefix: dict(section.config) for section in self.sections}
+        return {"mode": self.mode, "seed": self.seed, **nested}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        sections = (section for section in self.sections if not isinstance(section, Gpt2))
+        nested = {section.prefix: dict(section.identity) for section in sections}
+        return {"mode": self.mode, "seed": self.seed, **nested}
 
     @functools.cached_property
     def id(self) -> str:
-        return digest(self._nested("identity"))
+        return baseline_id(self.task) if self.mode == NO_MODEL else digest(self.identity)
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Trial":
+    def from_config(cls, config: Mapping[str, Any], kinds: Kinds = BUILT_IN) -> "Trial":
+        def of_kind(prefix: str) -> Any:
+            fields = {name: v for name, v in config[prefix].items() if name not in ("kind", "code")}
+            return kinds[prefix][config[prefix]["kind"]](**fields)
+
         return cls(
             mode=config["mode"],
             seed=config["seed"],
-            task=task_from_config(config["task"]),
+            task=of_kind("task"),
             model=Model(**config["model"]),
             train=Train(**config["train"]),
+            backbone=of_kind("backbone"),
         )
 
 
-def task_from_config(config: Mapping[str, Any]) -> Task:
-    fields = dict(config)
-    return TASKS[fields.pop("kind")](**fields)
+def own_code(config: Mapping[str, Any]) -> set[str]:
+    """The hashes of the users' files that a stored config needs."""
+    return {config[prefix]["code"] for prefix in BUILT_IN if "code" in config[prefix]}
+
+
+def _check_eval(settings: Eval, trial: Trial) -> None:
+    task, most = trial.task, trial.train.examples
+    if settings.examples > most and trial.mode != NO_MODEL:
+        raise ConfigError(
+            f"eval.examples is {settings.examples}, but the model has learned positions "
+            f"only for prompts of train.examples = {most}",
+            "eval.examples",
+            "train.examples",
+        )
+    for name in ("at_layer", "drop", "shuffle"):
+        if (layer := getattr(settings, name)) and layer not in task.layers:
+            message = f"eval.{name} is {layer}, but the task has no such layer"
+            raise ConfigError(message, f"eval.{name}", "task.depth", "task.only_layer")
+    if settings.corrupts and task.layers.start > 1:
+        message = "with this task.only_layer a step is the model's input, and cannot be corrupted"
+        raise ConfigError(message, "task.only_layer")
+    if settings.descent_steps and not (
+        isinstance(task, ReluMlp) and task.activation == "leaky_relu"
+    ):
+        message = "eval.descent_steps runs Theorem 1's transformer, which needs leaky_relu"
+        raise ConfigError(message, "eval.descent_steps", "task.activation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,15 +159,8 @@ class Job:
     history: History = field(default_factory=History)
 
     def __post_init__(self) -> None:
-        most = self.trial.train.examples
         for settings in self.evals:
-            if settings.examples > most:
-                raise ConfigError(
-                    f"eval.examples is {settings.examples}, but the model has learned positions "
-                    f"only for prompts of train.examples = {most}",
-                    "eval.examples",
-                    "train.examples",
-                )
+            _check_eval(settings, self.trial)
 
     @property
     def id(self) -> str:

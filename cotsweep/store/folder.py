@@ -128,7 +128,7 @@ class Store:
         return sorted(found, key=lambda request: request.time)
 
     def notes(self, folder: str) -> dict[str, Any]:
-        """The JSON files of `requests`, `running` or `failures`, by name."""
+        """A folder's JSON files, by name."""
         names = [name for name in self.files.names_in(folder) if name.endswith(".json")]
         read = {name.removesuffix(".json"): self.read_json(f"{folder}/{name}") for name in names}
         return {name: note for name, note in read.items() if note is not None}

@@ -47,7 +47,6 @@ def load_sweeps(
 ) -> list[Sweep]:
     """Resolves each file, or each member of a `sweeps:` list, alone."""
     files = [read_sweep(locate(name)) for name in names]
-    axes = read_overrides(list(overrides))
     sweeps: dict[Path, Sweep] = {}
     for file in (member for file in files for member in file.members or [file]):
         if file.path.resolve() in sweeps:
@@ -57,7 +56,7 @@ def load_sweeps(
                 f"{file.path}: another sweep is also named '{file.path.stem}'; rename one"
             )
         used = scale_in_effect(file, scale or default_scale, chosen_by_user=scale is not None)
-        jobs = resolve(file, used, axes)
+        jobs = resolve(file, used, read_overrides(overrides, file.keys))
         sweep = Sweep(file.path.stem, _source(file.path), used, tuple(overrides), file.figure, jobs)
         sweeps[file.path.resolve()] = sweep
         if sum(len(sweep.jobs) for sweep in sweeps.values()) > MAX_TRIALS:

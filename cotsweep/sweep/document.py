@@ -13,7 +13,7 @@ from cotsweep.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in "str int float bool seq map".split()}
+HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "seq", "map"]}
 NULLS = ("", "~", "null", "Null", "NULL")
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from cotsweep.sweep.document import Place
 
 MAX_TRIALS = 100_000
-DEFAULT_KIND = "relu_mlp"
+DEFAULT_KINDS = {"task": "relu_mlp", "backbone": "gpt2"}
 # Two ways to say one thing: the later takes the place of the earlier.
 RIVALS = {
     "task.widths": ("task.k", "task.depth"),
@@ -114,20 +114,19 @@ def check_size(grids: list[Grid]) -> None:
 
 
 def points(grid: Grid) -> Iterator[Point]:
-    """The values of each combination. Changing task.kind drops the task fields before it."""
+    """The values of each combination. Changing a kind drops its section's fields before it."""
     choices = [[dict(zip(axis.keys, row, strict=True)) for row in axis.rows] for axis in grid]
-    plain = not any(
-        key == "task.kind" or key == "task.widths" for axis in grid for key in axis.keys
-    )
+    kinds = {f"{prefix}.kind": kind for prefix, kind in DEFAULT_KINDS.items()}
+    plain = not any(key in (*kinds, "task.widths") for axis in grid for key in axis.keys)
     for combination in itertools.product(*choices):
-        point: Point = {"task.kind": DEFAULT_KIND}
+        point: Point = dict(kinds)
         for axis, values in zip(grid, combination, strict=True):
             if not plain:
-                kind = point["task.kind"]
-                if axis.for_kind not in (None, kind):
+                if axis.for_kind not in (None, point["task.kind"]):
                     values = {k: v for k, v in values.items() if not k.startswith("task.")}
-                if values.get("task.kind", kind) != kind:
-                    point = {k: v for k, v in point.items() if not k.startswith("task.")}
+                for key in kinds:
+                    if values.get(key, point[key]) != point[key]:
+                        point = {k: v for k, v in point.items() if not k.startswith(key[:-4])}
                 for rival in _rivals(values) - values.keys():
                     point.pop(rival, None)
             point.update(values)

@@ -1,16 +1,20 @@
 """A sweep file and those that it includes, as layers of axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cotsweep import bundled
-from cotsweep.errors import suggestion
-from cotsweep.sweep import document, keys
+from cotsweep import bundled, plugins
+from cotsweep.errors import InputError, suggestion
+from cotsweep.spec import Kinds
+from cotsweep.spec.names import SHAPE
+from cotsweep.sweep import document
 from cotsweep.sweep.document import Node, Place
-from cotsweep.sweep.grids import DEFAULT_KIND, Axis, Grid
+from cotsweep.sweep.grids import DEFAULT_KINDS, Axis, Grid
+from cotsweep.sweep.keys import Vocabulary
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
-FILE_KEYS = ("include", "figure", *LAYER_KEYS, "scales", "sweeps")
+FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "sweeps")
 MAX_FILES = 200
 
 
@@ -32,19 +36,21 @@ class SweepFile:
     scales: dict[str, list[Layer]] = field(default_factory=dict)
     figure: str | None = None
     members: "list[SweepFile]" = field(default_factory=list)
+    keys: Vocabulary = field(default_factory=Vocabulary)
+    reads: list[Path] = field(default_factory=list)  # every file that it took to read this one
 
 
 def _check_keys(mapping: dict[str, Node], allowed: tuple[str, ...]) -> None:
     for key, node in mapping.items():
         if key not in allowed:
-            misplaced = any(key in (known, known.split(".")[0]) for known in keys.known_keys())
+            misplaced = any(key in (known, known.split(".")[0]) for known in Vocabulary().known())
             hint = "put it under 'set' or 'grid'" if misplaced else suggestion(key, allowed)
             node.place.refuse(
                 f"unknown key '{key}': {'did you mean seeds?' if key == 'seed' else hint}"
             )
 
 
-def _axis(names: tuple[str, ...], node: Node, swept: bool) -> Axis:
+def _axis(names: tuple[str, ...], node: Node, swept: bool, keys: Vocabulary) -> Axis:
     """`model.size` becomes the three keys that it stands for."""
     label = ", ".join(names)
     rows = node.items() if swept else [node]
@@ -68,13 +74,13 @@ def _axis(names: tuple[str, ...], node: Node, swept: bool) -> Axis:
                 f"{label} takes one value here; to sweep it, put the list under 'grid'"
             )
         read = {name: keys.read(name, cell) for name, cell in zip(names, cells, strict=True)}
-        size = dict(zip(keys.SIZE_KEYS, read.pop("model.size", ()), strict=False))
+        size = dict(zip(SHAPE, read.pop("model.size", ()), strict=False))
         values.append(size | read)
     rows_once = dict.fromkeys(tuple(row.values()) for row in values)
     return Axis(tuple(values[0]), tuple(rows_once), node.place, swept)
 
 
-def read_axes(node: Node, what: str, swept: bool) -> Grid:
+def read_axes(node: Node, what: str, swept: bool, keys: Vocabulary) -> Grid:
     seen: dict[str, Place] = {}
     written = list(keys.flatten(node, f"'{what}'"))
     for names, child in written:
@@ -87,29 +93,33 @@ def read_axes(node: Node, what: str, swept: bool) -> Grid:
             "task.widths stands for task.k and task.depth; give one or the other"
         )
     axes = []
-    for names, child in sorted(written, key=lambda pair: "task.kind" not in pair[0]):
+    for names, child in sorted(
+        written, key=lambda pair: not {"task.kind", "backbone.kind"} & {*pair[0]}
+    ):
         # A field written beside the shorthand `model.size` wins over it.
-        axes += _axis(names, child, swept).without(seen.keys() - set(names))
+        axes += _axis(names, child, swept, keys).without(seen.keys() - set(names))
     return axes
 
 
-def _grids(node: Node | None, what: str) -> list[Grid]:
+def _grids(node: Node | None, what: str, keys: Vocabulary) -> list[Grid]:
     if node is None or (what == "exclude" and not node.value):
         return []
     if not node.value:
         node.place.refuse(f"'{what}' is empty")
-    grids = [read_axes(item, what, swept=True) for item in node.items()]
+    grids = [read_axes(item, what, swept=True, keys=keys) for item in node.items()]
     if what == "exclude" and not all(grids):
         node.place.refuse("an empty 'exclude' entry would exclude every trial")
     return grids
 
 
-def _layer(mapping: dict[str, Node], within: list[Layer]) -> Layer:
+def _layer(mapping: dict[str, Node], within: list[Layer], keys: Vocabulary) -> Layer:
     layer = Layer(
-        fixed=read_axes(mapping["set"], "set", swept=False) if "set" in mapping else [],
-        grids=_grids(mapping.get("grid"), "grid"),
-        seeds=[_axis(("seed",), mapping["seeds"], swept=True)] if "seeds" in mapping else [],
-        excludes=_grids(mapping.get("exclude"), "exclude"),
+        fixed=read_axes(mapping["set"], "set", swept=False, keys=keys) if "set" in mapping else [],
+        grids=_grids(mapping.get("grid"), "grid", keys),
+        seeds=[_axis(("seed",), mapping["seeds"], swept=True, keys=keys)]
+        if "seeds" in mapping
+        else [],
+        excludes=_grids(mapping.get("exclude"), "exclude", keys),
         within=list(within),
     )
     for axis in (axis for grid in [layer.fixed, *layer.grids] for axis in grid):
@@ -120,7 +130,7 @@ def _layer(mapping: dict[str, Node], within: list[Layer]) -> Layer:
 
 def _bind_to_task(scale: Layer) -> Layer:
     """A scale's task fields are for the task that it was written beside, not for a later one."""
-    kinds = {DEFAULT_KIND}
+    kinds = {DEFAULT_KINDS["task"]}
     for layer in [*scale.within, scale]:
         for axis in (axis for grid in [layer.fixed, *layer.grids] for axis in grid):
             if "task.kind" in axis.keys:
@@ -138,7 +148,7 @@ def _bind_to_task(scale: Layer) -> Layer:
 class _Reader:
     def __init__(self) -> None:
         self.open_files: list[Path] = []
-        self.files_read = 0
+        self.reads: list[Path] = []
 
     def referenced(self, node: Node, what: str) -> SweepFile:
         written = node.text(what)
@@ -150,7 +160,7 @@ class _Reader:
         if any(path.samefile(opened) for opened in self.open_files):
             circle = " -> ".join(file.name for file in [*self.open_files, path])
             node.place.refuse(f"{what} is circular: {circle}")
-        if self.files_read >= MAX_FILES:
+        if len(self.reads) >= MAX_FILES:
             node.place.refuse(f"{what} reads over the limit of {MAX_FILES} files")
         return self.read(path)
 
@@ -161,12 +171,19 @@ class _Reader:
             root.place.refuse("the file is empty; a sweep needs at least a 'grid' or a 'set'")
         _check_keys(mapping, FILE_KEYS)
         self.open_files.append(path)
-        self.files_read += 1
+        self.reads.append(path)
         sweep = (
             self._collection(path, mapping) if "sweeps" in mapping else self._single(path, mapping)
         )
         self.open_files.pop()
         return sweep
+
+    def _code(self, node: Node) -> Kinds:
+        self.reads.append(self.open_files[-1].parent / node.text("code").replace("\\", "/"))
+        try:
+            return plugins.kinds_in(plugins.read_source(self.reads[-1]))
+        except InputError as error:
+            node.place.refuse(f"code: {error}")
 
     def _collection(self, path: Path, mapping: dict[str, Node]) -> SweepFile:
         for key in mapping.keys() - {"sweeps"}:
@@ -186,18 +203,22 @@ class _Reader:
             included = self.referenced(item, "include")
             if included.members:
                 item.place.refuse(f"include: '{item.value}' lists sweeps; name it under 'sweeps'")
+            sweep.keys = sweep.keys.extended(included.keys.kinds, item.place)
             sweep.layers += included.layers
             sweep.figure = included.figure or sweep.figure
             for name, layers in included.scales.items():
                 sweep.scales.setdefault(name, []).extend(layers)
-        sweep.layers.append(_layer(mapping, sweep.layers))
+        for item in mapping["code"].items() if "code" in mapping else []:
+            sweep.keys = sweep.keys.extended(self._code(item), item.place)
+        sweep.layers.append(_layer(mapping, sweep.layers, sweep.keys))
         for name, node in (
             mapping["scales"].mapping("'scales'") if "scales" in mapping else {}
         ).items():
             _check_keys(body := node.mapping(f"the scale '{name}'"), LAYER_KEYS)
             earlier = sweep.scales.setdefault(name, [])
-            earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier)))
-        if node := mapping.get("figure"):  # type: ignore[assignment]
+            earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier, sweep.keys)))
+        if "figure" in mapping:
+            node = mapping["figure"]
             sweep.figure = None if node.value is None else node.text("figure")
             if sweep.figure and sweep.figure not in (names := bundled.figure_names()):
                 node.place.refuse(
@@ -207,10 +228,11 @@ class _Reader:
 
 
 def read_sweep(path: Path) -> SweepFile:
-    return _Reader().read(path)
+    reader = _Reader()
+    return replace(reader.read(path), reads=reader.reads)
 
 
-def read_overrides(settings: list[str]) -> Grid:
+def read_overrides(settings: Sequence[str], keys: Vocabulary) -> Grid:
     """The axes of `--set key=value` options, in order."""
     axes = []
     for setting in settings:
@@ -219,5 +241,7 @@ def read_overrides(settings: list[str]) -> Grid:
         if not equals:
             Place(source).refuse("expected key=value, such as --set train.steps=1000")
         node = document.parse(value, source, numbered=False)
-        axes += read_axes(Node({key: node}, node.place), "--set", swept=key.strip() == "seeds")
+        axes += read_axes(
+            Node({key: node}, node.place), "--set", swept=key.strip() == "seeds", keys=keys
+        )
     return axes

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cotsweep.errors import ConfigError, InputError, suggestion
-from cotsweep.spec import AS_WRITTEN, TASKS, Job, Section, Trial
+from cotsweep.spec import AS_WRITTEN, Job, Kinds, Section, Trial
 from cotsweep.sweep import grids
 from cotsweep.sweep.document import Place
 from cotsweep.sweep.grids import Grid, Point
@@ -24,24 +24,29 @@ def _combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
 
 
 @functools.cache
-def _defaults(kind: str) -> Point:
-    sections = [TASKS[kind], *SECTIONS.values()]
+def _defaults(task: Any, backbone: Any) -> Point:
+    sections = [task, backbone, *SECTIONS.values()]
     fields = {
         f"{s.prefix}.{name}": f.default for s in sections for name, (_, f) in s.fields().items()
     }
-    return {"mode": Trial.mode, "seed": Trial.seed, **fields, **TASKS[kind].defaults}
+    return {"mode": Trial.mode, "seed": Trial.seed, **fields, **task.defaults}
 
 
-def _excluded(excludes: list[Grid], point: Point) -> bool:
-    filled = _defaults(point["task.kind"]) | point if excludes else point
+def _classes(point: Point, kinds: Kinds) -> tuple[Any, Any]:
+    return kinds["task"][point["task.kind"]], kinds["backbone"][point["backbone.kind"]]
+
+
+def _excluded(excludes: list[Grid], point: Point, kinds: Kinds) -> bool:
+    filled = _defaults(*_classes(point, kinds)) | point if excludes else point
     return any(grids.matches(exclude, filled) for exclude in excludes)
 
 
-def _check_excludes(layer: Layer, file_layers: list[Layer]) -> None:
-    union = _combine([*layer.within, layer], file_layers)
+def _check_excludes(layer: Layer, file: SweepFile) -> None:
+    union = _combine([*layer.within, layer], file.layers)
     grids.check_size(union)
     for exclude in layer.excludes:
-        if not any(_excluded([exclude], point) for grid in union for point in grids.points(grid)):
+        points = (point for grid in union for point in grids.points(grid))
+        if not any(_excluded([exclude], point, file.keys.kinds) for point in points):
             named = ", ".join(key for axis in exclude for key in axis.keys)
             exclude[0].place.refuse(
                 f"this exclude matches nothing: no trial has these values of {named}"
@@ -53,20 +58,22 @@ def _section(kind: type[Section], values: tuple[tuple[str, Any], ...]) -> Any:
     for name, _ in values:
         if name not in kind.fields():
             hint = suggestion(name, kind.fields())
-            message = f"the task '{getattr(kind, 'kind', '')}' has no field '{name}': {hint}"
-            raise ConfigError(message, f"task.{name}", "task.kind")
+            message = (
+                f"the {kind.prefix} '{getattr(kind, 'kind', '')}' has no field '{name}': {hint}"
+            )
+            raise ConfigError(message, f"{kind.prefix}.{name}", f"{kind.prefix}.kind")
     return kind(**dict(values))
 
 
-def _build(point: Point) -> Job:
-    task = TASKS[point["task.kind"]]
+def _build(point: Point, kinds: Kinds) -> Job:
+    task, backbone = _classes(point, kinds)
     given: dict[str, dict[str, Any]] = {
-        prefix: {} for prefix in ("task", "mode", "seed", *SECTIONS)
+        prefix: {} for prefix in ("mode", "seed", *kinds, *SECTIONS)
     }
     for key, value in {**task.defaults, **point}.items():
         prefix, _, name = key.partition(".")
         given[prefix][name] = value
-    del given["task"]["kind"]
+    del given["task"]["kind"], given["backbone"]["kind"]
 
     def section(kind: type[Section]) -> Any:
         return _section(kind, tuple(given[kind.prefix].items()))
@@ -77,6 +84,7 @@ def _build(point: Point) -> Job:
         task=section(task),
         model=section(SECTIONS["model"]),
         train=section(SECTIONS["train"]),
+        backbone=section(backbone),
     )
     most = trial.train.examples
     given["eval"]["examples"] = given["eval"].get("examples") or most
@@ -86,17 +94,17 @@ def _build(point: Point) -> Job:
     )
 
 
-def _refuse(error: ConfigError, grid: Grid, point: Point, fallback: Place) -> None:
+def _refuse(error: ConfigError, grid: Grid, point: Point, file: SweepFile) -> None:
     places = [axis.place for axis in grid if {*axis.keys} & {*error.keys}]
     swept = {key for axis in grid if len(axis.rows) > 1 for key in axis.keys}
     hint = ""
     if swept & {*error.keys}:
-        values = _defaults(point["task.kind"]) | point
+        values = _defaults(*_classes(point, file.keys.kinds)) | point
         shown = {key: values[key] for key in error.keys if key in values}
         listed = {key: list(v) if isinstance(v, tuple) else v for key, v in shown.items()}
         combination = ", ".join(f"{key}: {value}" for key, value in listed.items())
         hint = f". To leave this combination out, add: exclude: [{{{combination}}}]"
-    (places[-1] if places else fallback).refuse(f"{error}{hint}")
+    (places[-1] if places else Place(str(file.path))).refuse(f"{error}{hint}")
 
 
 def scale_in_effect(file: SweepFile, scale: str, chosen_by_user: bool) -> str:
@@ -127,16 +135,16 @@ def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> lis
     grids.check_size(union)
     for layer in layers:
         if layer.excludes:
-            _check_excludes(layer, file.layers)
+            _check_excludes(layer, file)
     excludes = [exclude for layer in layers for exclude in layer.excludes]
     jobs = []
     for grid in union:
         for point in grids.points(grid):
-            if not _excluded(excludes, point):
+            if not _excluded(excludes, point, file.keys.kinds):
                 try:
-                    jobs.append(_build(point))
+                    jobs.append(_build(point, file.keys.kinds))
                 except ConfigError as error:
-                    _refuse(error, grid, point, Place(str(file.path)))
+                    _refuse(error, grid, point, file)
     if not jobs:
         excludes[0][0].place.refuse("'exclude' leaves no trials")
     return merge(jobs)

@@ -8,12 +8,13 @@ from functools import partial
 
 import torch
 
+from cotsweep import bundled
 from cotsweep.core.baselines import evaluate_baselines
 from cotsweep.core.evaluate import evaluate
 from cotsweep.core.model import ChainModel
 from cotsweep.curves import Curves
 from cotsweep.progress import Placement, Progress, State
-from cotsweep.spec import BaselineJob, Eval, Job, cost
+from cotsweep.spec import BaselineJob, Eval, Job, Kind, cost
 from cotsweep.store import Store, rows
 from cotsweep.worker import process, saved
 from cotsweep.worker.training import Training, history_of, history_settings
@@ -22,6 +23,13 @@ from cotsweep.worker.training import Training, history_of, history_settings
 def _store_settings(store: Store, settings: Eval) -> None:
     if not store.has("evals", settings.id):
         store.write_row("evals", settings.id, eval=settings.id, config=json.dumps(settings.config))
+
+
+def _store_code(store: Store, *sections: Kind) -> None:
+    """A copy for the record. Nothing runs it unless the user names it."""
+    for section in sections:
+        if source := getattr(section, "source", None):
+            store.files.write(f"code/{source.hash}.py", source.text.encode())
 
 
 def _evaluations(
@@ -48,6 +56,7 @@ class BaselineWork:
         for share in _evaluations(self.store, job, 0, partial(evaluate_baselines, job.task)):
             self.share = share
             yield
+        _store_code(self.store, job.task)
         self.store.write_row(
             "tasks", job.id, trial=job.id, config=json.dumps({"task": job.task.config})
         )
@@ -70,6 +79,7 @@ class TrialWork:
     def run(self) -> Iterator[None]:
         job, store, trial = self.job, self.store, self.job.trial
         if not store.has("trials", job.id):
+            _store_settings(store, history_settings(job))
             self.training = Training(job, store, self.device)
             for _ in self.training.run():
                 yield
@@ -85,14 +95,14 @@ class TrialWork:
             self.evaluated = share
             yield
         if not store.has("trials", job.id):
-            _store_settings(store, history_settings(job))
+            _store_code(store, trial.task, trial.backbone)
             store.write_table("history", job.id, history_of(state))
             store.write_row(
                 "trials",
                 job.id,
                 trial=job.id,
                 config=json.dumps(trial.config),
-                code_version=process.code_version(),
+                code_version=bundled.code_version(),
                 libraries=process.library_versions(),
                 device=process.device_name(self.device),
                 device_share=self.placement.gpus

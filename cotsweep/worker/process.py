@@ -4,12 +4,11 @@ import ctypes
 import functools
 import json
 import platform
-import subprocess
 from importlib import metadata
 
 import torch
 
-from cotsweep import __version__, bundled, machine
+from cotsweep import machine
 from cotsweep.progress import Placement
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -32,19 +31,6 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda: {torch.cuda.get_device_name(device)}"
     return f"cpu: {machine.processor_name()}"
-
-
-@functools.cache
-def code_version() -> str:
-    """The release, with the commit when it runs from a checkout."""
-    checkout = bundled.PACKAGE.parent
-    if not (checkout / ".git").exists():
-        return __version__
-    try:
-        describe = ["git", "describe", "--always", "--dirty", "--abbrev=10"]
-        return f"{__version__}+{subprocess.check_output(describe, cwd=checkout, text=True).strip()}"
-    except (OSError, subprocess.CalledProcessError):
-        return __version__
 
 
 @functools.cache

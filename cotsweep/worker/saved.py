@@ -5,15 +5,16 @@ import json
 import logging
 import pickle
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from cotsweep import plugins
 from cotsweep.core.model import ChainModel
 from cotsweep.errors import InputError, StorageError
-from cotsweep.spec import Trial
+from cotsweep.spec import BUILT_IN, Kinds, Trial, own_code
 from cotsweep.store import Store
 from cotsweep.store.checkpoints import Saved
 
@@ -45,8 +46,10 @@ def final_state(store: Store, trial: Trial) -> dict[str, Any]:
     state = first_readable(store, (saved for saved in found if saved.step == trial.train.steps))
     if state is None:
         raise StorageError(
-            f"trial {trial.id} has no readable final checkpoint in {store.files.describe('checkpoints')}; "
-            f"to train it again, delete trials/{trial.id}.parquet and risks/{trial.id}-*"
+            f"trial {trial.id} has no readable final checkpoint in "
+            f"{store.files.describe('checkpoints')}. If the folder was pulled, pull it with "
+            f"--checkpoints; to train the trial again, delete trials/{trial.id}.parquet and "
+            f"risks/{trial.id}-*"
         )
     return state
 
@@ -57,16 +60,37 @@ def stored_model(store: Store, trial: Trial) -> ChainModel:
     return model.eval()
 
 
-def find_trial(store: Store, wanted: str) -> Trial:
+def _kinds(store: Store, config: dict[str, Any], code: Sequence[str | Path]) -> Kinds:
+    sources = {source.hash: source for source in map(plugins.read_source, map(Path, code))}
+    kinds = {prefix: dict(classes) for prefix, classes in BUILT_IN.items()}
+    for needed in own_code(config):
+        if needed not in sources:
+            raise InputError(
+                f"this trial needs the code that it was trained with{', which has changed since' * bool(code)}. "
+                "Name its sweep file, or give load_model that file as code=; "
+                f"{store.files.describe(f'code/{needed}.py')} is a copy, if you trust the folder"
+            )
+        for prefix, classes in plugins.kinds_in(sources[needed]).items():
+            kinds[prefix] |= classes
+    return kinds
+
+
+def find_trial(store: Store, wanted: str, code: Sequence[str | Path] = ()) -> Trial:
     """By its id, or the start of it."""
     found = [name for name in store.names("trials") if name.startswith(wanted)]
     if len(found) != 1:
         problem = f"{len(found)} stored trials start" if found else "no stored trial starts"
         raise InputError(f"{problem} with '{wanted}'; 'cotsweep status' lists their ids")
-    return Trial.from_config(json.loads(store.read_table("trials", found)["config"][0].as_py()))
+    config = json.loads(store.read_table("trials", found)["config"][0].as_py())
+    return Trial.from_config(config, _kinds(store, config, code))
 
 
-def load_model(results: str | Path, trial: str) -> ChainModel:
-    """A stored trial's final model, on the CPU and ready to prompt."""
-    store = Store(results).require()
-    return stored_model(store, find_trial(store, trial))
+def load_model(
+    results: str | Path, trial: str, code: str | Path | Sequence[str | Path] = ()
+) -> ChainModel:
+    """A stored trial's final model, on the CPU and ready to prompt.
+
+    `code` is the file, or the files, that define its task or backbone if those are your own.
+    """
+    store, files = Store(results).require(), [code] if isinstance(code, str | Path) else code
+    return stored_model(store, find_trial(store, trial, files))

@@ -1,5 +1,6 @@
 """A trial's training from its newest checkpoint: steps, history and further checkpoints."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -12,9 +13,11 @@ from cotsweep.core.evaluate import evaluate
 from cotsweep.core.train import Trainer
 from cotsweep.curves import Curves
 from cotsweep.spec import Eval, Job, schedule
-from cotsweep.store import Store, rows
+from cotsweep.store import Store, lineages, rows
 from cotsweep.store.folder import from_parquet, to_parquet
 from cotsweep.worker import saved
+
+log = logging.getLogger(__name__)
 
 
 def history_settings(job: Job) -> Eval:
@@ -30,9 +33,14 @@ class Training:
         self.recorded = -1  # the last step in the history
         self.train_seconds = self.seconds = 0.0
         self.recent_loss: torch.Tensor | None = None
-        if state := saved.first_readable(store, self.checkpoints.newest_first()):
+        lineages.enrol(store, job.trial)
+        found = [*self.checkpoints.newest_first(), *lineages.ancestors(store, job.trial)]
+        if state := saved.first_readable(store, sorted(found, key=lambda one: -one.step)):
             self.trainer.restore(state)
-            self.history = [history_of(state)]
+            history = history_of(state)
+            if (owner := history["trial"][0].as_py()) != job.id:
+                log.warning("%s goes on from step %d of %s", job.id[:8], self.step, owner[:8])
+            self.history = [history.set_column(0, "trial", pa.repeat(job.id, len(history)))]
             self.loss_sum += state["loss_sum"]
             self.recorded = state["recorded"]
             self.train_seconds, self.seconds = state["train_seconds"], state["seconds"]

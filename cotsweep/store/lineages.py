@@ -1,0 +1,24 @@
+"""Finds a stored checkpoint that lies on the way to a longer training of the same model."""
+
+from cotsweep.spec import Train, Trial, schedule
+from cotsweep.store.checkpoints import Saved
+from cotsweep.store.folder import Store
+
+
+def enrol(store: Store, trial: Trial) -> None:
+    if not trial.train.decay:  # or else only its earlier checkpoints would serve, and those go
+        name = f"lineages/{schedule.lineage(trial)}/{trial.id}.json"
+        store.write_json(name, dict(trial.train.config))
+
+
+def ancestors(store: Store, trial: Trial) -> list[Saved]:
+    """Other trials' checkpoints that this one would pass through, the furthest first."""
+    found = [
+        saved
+        for other, train in store.notes(f"lineages/{schedule.lineage(trial)}").items()
+        if other != trial.id
+        for saved in store.checkpoints(other).newest_first()
+        if saved.step < trial.train.steps
+        and schedule.same_until(Train(**train), trial.train, saved.step)
+    ]
+    return sorted(found, key=lambda saved: -saved.step)
