@@ -21,7 +21,7 @@ class Device(NamedTuple):
 
 
 ASSUMED = {
-    "cpu": Device(35e9, 2.5e-3, "35 GFLOP/s a core"),
+    "cpu": Device(60e9, 2.2e-3, "60 GFLOP/s a core"),
     "cuda": Device(10e12, 0.2e-3, "10 TFLOP/s a GPU"),
 }
 
@@ -46,7 +46,7 @@ class Throughput:
         """On one core or one whole card, with `trained` steps already in a checkpoint."""
         if isinstance(job, BaselineJob):
             size = sum(e.prompts * (e.examples + 1) for e in job.evals)
-            return size * job.task.d * 6e-6 * (self.kind == "cpu")
+            return size * job.task.d * 3e-6 * (self.kind == "cpu")
         left = (
             1 - cost.training_flops(job.trial, trained) / cost.training_flops(job.trial)
             if trained

@@ -34,6 +34,10 @@ def processor_features() -> str:
     return _cpu_info("flags") or _cpu_info("Features") or platform.platform()
 
 
+def has_bf16() -> bool:
+    return "bf16" in processor_features()
+
+
 def cores() -> int:
     """The cores that this process may use, within its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

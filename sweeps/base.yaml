@@ -9,13 +9,14 @@ scales:
         optimizer: soap
         matrix_lr: 0.004
         lr: 0.008
+        position_rate: 0
         beta2: 0.95
         warmup: 50
         decay: 0.5
         clip: 1
         batch: 16
         late_weight: 1
-        grow_dims: 0.35
+        grow_dims: 0.3
         curriculum: staged
         stage_lengths: [0.24, 0.48]
         stage_ends: [0.5, 0.88]

@@ -58,9 +58,8 @@ class Display:
             self.finished += 1
             cause = f": {progress.cause}" if progress.cause else ""
             if cause or not self.live:
-                self.say(
-                    f"[{self.finished}/{len(self.latest)}] {progress.state} {self.work.names[job]}{cause}"
-                )
+                count = f"[{self.finished}/{len(self.latest)}]"
+                self.say(f"{count} {progress.state} {self.work.names[job]}{cause}")
         if not self.live and now > self.last_line + LINE_SECONDS:
             self.last_line = now
             rows, summary = self._snapshot()

@@ -46,7 +46,7 @@ def figures(names: Sequence[str], results: str, scale: str | None, overrides: Se
         r for r in recorded if scale in (None, r.scale) and list(overrides) in ([], r.overrides)
     ]
     chosen, unknown = [] if names else recorded, []
-    for name in dict.fromkeys(member for name in names for member in _members(name)):
+    for name in dict.fromkeys(member for given in names for member in _members(given)):
         found = [r for r in recorded if r.sweep == name] or [
             r for r in recorded if r.figure == name
         ]

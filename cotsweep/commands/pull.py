@@ -27,7 +27,7 @@ def pull(places: Sequence[str], results: str, checkpoints: bool) -> int:
     source, target = map(Store, _ends(places, results))
     if source.files.location == target.files.location:
         raise InputError("name the folder to pull from, as in: cotsweep pull s3://bucket/results")
-    # Listed first and copied last: a trial that finishes meanwhile must not arrive without its rows.
+    # Listed first and copied last: a trial that ends meanwhile must not arrive without its rows.
     owners = {folder: source.require().files.names_in(folder) for folder in ("tasks", "trials")}
     folders = [*WRITTEN_ONCE, *REWRITTEN]
     if checkpoints:

@@ -42,7 +42,7 @@ def _probe(
 
 
 def _noise_like(steps: Chain, generator: Generator) -> Chain:
-    """Drawn for a whole chunk, example by example, so that fewer or shorter prompts are a prefix."""
+    """Drawn for a whole chunk, example by example, so fewer or shorter prompts are a prefix."""
     widths = [step.shape[-1] for step in steps]
     noise = normal(generator, steps[0].shape[1], CHUNK, sum(widths)).transpose(0, 1)
     return list(noise[: len(steps[0])].split(widths, dim=-1))

@@ -35,7 +35,7 @@ class _Attention(TorchFunctionMode):
 
 @torch.no_grad()
 def trace(model: ChainModel, steps: Chain) -> tuple[list[Tensor], list[Tensor]]:
-    """The attention weights of each block, and the states [prompts, tokens, width] at each depth."""
+    """Each block's attention weights, and the states [prompts, tokens, width] at each depth."""
     states = [model.embed(steps)]
     blocks = [module for module in model.backbone.modules() if isinstance(module, GPT2Block)]
     hooks = [block.register_forward_hook(lambda _, __, out: states.append(out)) for block in blocks]

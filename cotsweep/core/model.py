@@ -65,7 +65,7 @@ class ChainModel(nn.Module):
         return tokens[:, : tokens.shape[1] - self.period + len(self.targets)]
 
     def forward(self, steps: Chain, past: list[Any] | None = None) -> list[Tensor]:
-        """For each role in `targets`, predictions [batch, examples, width] from true earlier steps."""
+        """For each role in `targets`, predictions [batch, examples, width] from true steps."""
         tokens, roles = self.embed(steps), len(self.targets)
         starts = torch.arange(0, tokens.shape[1], self.period, device=tokens.device)
         asked = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()

@@ -108,14 +108,18 @@ class Soap(MatrixOptimizer):
 
 def make_optimizers(model: ChainModel, train: Train) -> list[torch.optim.Optimizer]:
     """Each group remembers its full rate as `peak_lr`."""
-    matrices, rest = [], []
-    in_blocks = {m.weight for m in model.backbone.modules() if isinstance(m, nn.Linear | Conv1D)}
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            is_matrix = parameter in in_blocks and train.optimizer != "adam"
-            (matrices if is_matrix else rest).append(parameter)
+    modules = list(model.backbone.modules())
+    in_blocks = {m.weight for m in modules if isinstance(m, nn.Linear | Conv1D)}
+    tables = {m.weight for m in modules if isinstance(m, nn.Embedding)}
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    matrices = [p for p in trained if p in in_blocks and train.optimizer != "adam"]
+    apart = {*matrices, *tables}
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in trained if p not in apart]},
+        {"params": [p for p in trained if p in tables], "lr": train.lr * train.position_rate},
+    ]
     optimizers: list[torch.optim.Optimizer] = [
-        torch.optim.Adam(rest, lr=train.lr, betas=(train.beta1, train.beta2), fused=True)
+        torch.optim.Adam(groups, lr=train.lr, betas=(train.beta1, train.beta2), fused=True)
     ]
     if matrices:
         optimizers.append({"muon": Muon, "soap": Soap}[train.optimizer](matrices, train))

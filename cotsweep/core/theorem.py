@@ -8,6 +8,7 @@ and attention is not causal. `docs/theorem.md` walks through it.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -79,7 +80,7 @@ def _spline(
 ) -> list[tuple[Form, Form]]:
     """Adds f(x) - f(knots[0]), interpolated between the knots."""
     units, slope = [], 0.0
-    for left, right in zip(knots, knots[1:], strict=False):
+    for left, right in pairwise(knots):
         bend = (f(right) - f(left)) / (right - left) - slope
         units.append((x - left * one, bend * target))
         slope += bend

@@ -93,7 +93,8 @@ def check_fits(placements: Sequence[Placement], nodes: Sequence[Node]) -> None:
             offers = "; ".join(sorted({f"{n.cpus:g} CPUs and {n.gpus:g} GPUs" for n in nodes}))
             raise InputError(
                 f"a trial asks for {placement.threads} CPUs and {placement.gpus:g} GPUs, which no "
-                f"node can ever give (they have {offers}); lower --cpus-per-trial or --gpus-per-trial"
+                f"node can ever give (they have {offers}); lower --cpus-per-trial or "
+                "--gpus-per-trial"
             )
 
 

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cotsweep.spec.section import Section
+from cotsweep.spec.settings import Model
 from cotsweep.spec.tasks import Task
 from cotsweep.spec.trial import Trial
 
@@ -26,12 +28,19 @@ def value_text(value: Any) -> str:
     return f"[{','.join(map(str, value))}]" if isinstance(value, tuple | list) else str(value)
 
 
+def _said(section: Section, name: str) -> Any:
+    """A field's value; None where it has no effect, or only follows from the others."""
+    value = getattr(section, name)
+    follows = isinstance(section, Model) and (name, value) == ("lookback", min(2, section.heads))
+    return None if name in section.idle or follows else value
+
+
 def _varying(trials: Sequence[Trial], prefix: str) -> list[str]:
     """A field varies if it does so among the sections that it has an effect in."""
     values = defaultdict(set)
     for section in {getattr(trial, prefix) for trial in trials}:
         for name in section.fields().keys() - {*section.idle, *DERIVED}:
-            values[name].add(getattr(section, name))
+            values[name].add(_said(section, name))
     return sorted(name for name, found in values.items() if len(found) > 1)
 
 
@@ -46,7 +55,7 @@ def _labels(trials: Sequence[Trial]) -> list[list[str]]:
     for prefix, names in varying.items():
         sections = [getattr(trial, prefix) for trial in trials]
         for name in names:
-            values = [None if name in s.idle else getattr(s, name) for s in sections]
+            values = [_said(section, name) for section in sections]
             # The commonest value goes unsaid where many fields vary, as across the whole paper.
             usual, count = Counter(values).most_common(1)[0]
             unsaid = sum(map(len, varying.values())) > 3 and count > len(trials) / 2

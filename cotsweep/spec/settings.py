@@ -56,6 +56,7 @@ class Train(Section):
     optimizer: Literal["adam", "muon", "soap"] = "adam"
     lr: float = setting(1e-4, low=0)
     matrix_lr: float = setting(0.007, low=0)  # for the blocks' matrices, unless adam
+    position_rate: float = setting(1.0, low=0)  # the position table's share of `lr`
     beta1: float = setting(0.9, low=0, high=0.9999)
     beta2: float = setting(0.999, low=0, high=0.99999)
     warmup: int = setting(0, low=0)

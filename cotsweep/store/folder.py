@@ -58,8 +58,8 @@ class Store:
         self.exists = marker is not None
         if marker is not None and marker.get("format") != FORMAT:
             raise InputError(
-                f"'{self.files.label}' has results format {marker.get('format')}, and this cotsweep "
-                f"reads format {FORMAT}; upgrade cotsweep"
+                f"'{self.files.label}' has results format {marker.get('format')}, and this "
+                f"cotsweep reads format {FORMAT}; upgrade cotsweep"
             )
 
     def create(self) -> None:

@@ -48,7 +48,7 @@ def load_sweeps(
     """Resolves each file, or each member of a `sweeps:` list, alone."""
     files = [read_sweep(locate(name)) for name in names]
     sweeps: dict[Path, Sweep] = {}
-    for file in (member for file in files for member in file.members or [file]):
+    for file in (member for named in files for member in named.members or [named]):
         if file.path.resolve() in sweeps:
             continue
         if any(sweep.name == file.path.stem for sweep in sweeps.values()):

@@ -13,7 +13,8 @@ from cotsweep.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in ["str", "int", "float", "bool", "seq", "map"]}
+PLAIN_TYPES = ("str", "int", "float", "bool", "seq", "map")
+HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in PLAIN_TYPES}
 NULLS = ("", "~", "null", "Null", "NULL")
 
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 import torch
 
 from cotsweep.errors import InputError, StorageError
+from cotsweep.machine import has_bf16
 from cotsweep.progress import Placement, Progress
 from cotsweep.spec import BaselineJob, Job
 from cotsweep.store import Store
@@ -70,6 +71,8 @@ class Attempt:
             return BaselineWork(self.job, self.store)
         if self.placement.gpus and not torch.cuda.is_available():
             log.warning("a GPU was assigned but this torch cannot use it, so the CPU trains")
+        if self.job.trial.train.precision == "bf16" and device.type == "cpu" and not has_bf16():
+            log.warning("this processor has no bf16, so train.precision=fp32 would be faster")
         return TrialWork(self.job, self.store, self.placement, device)
 
     def _work(self, until: float) -> Progress:

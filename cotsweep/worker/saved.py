@@ -65,8 +65,9 @@ def _kinds(store: Store, config: dict[str, Any], code: Sequence[str | Path]) -> 
     kinds = {prefix: dict(classes) for prefix, classes in BUILT_IN.items()}
     for needed in own_code(config):
         if needed not in sources:
+            changed = ", which has changed since" if code else ""
             raise InputError(
-                f"this trial needs the code that it was trained with{', which has changed since' * bool(code)}. "
+                f"this trial needs the code that it was trained with{changed}. "
                 "Name its sweep file, or give load_model that file as code=; "
                 f"{store.files.describe(f'code/{needed}.py')} is a copy, if you trust the folder"
             )

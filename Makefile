@@ -1,0 +1,27 @@
+# `make run` and `make test` set up .venv first. Pass options as in `make run ARGS="--scale smoke"`.
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: run test lint install
+
+run: .venv/installed
+	$(BIN)/cotsweep run sweeps/fig4.yaml $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/installed-dev
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""What `cotsweep bench` times: cotsweep, and a plain implementation of the same experiment."""
