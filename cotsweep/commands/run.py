@@ -1,6 +1,7 @@
 """`cotsweep run` and `cotsweep eval`: do what is missing, then draw."""
 
 import contextlib
+import importlib.util
 import signal
 import statistics
 import threading
@@ -116,11 +117,14 @@ def _finish(work: Work, requests: list[Request], outcome: Outcome) -> None:
     if outcome.interrupted:
         print("Interrupted. Progress is in checkpoints: run the same command to go on.")
         return
-    from cotsweep.commands.figures import redraw
-
     _summarise(work, outcome)
     print()
-    outcome.figures, incomplete = redraw(work.store, requests)
+    if importlib.util.find_spec("seaborn"):
+        from cotsweep.commands.figures import redraw
+
+        outcome.figures, incomplete = redraw(work.store, requests)
+    else:
+        incomplete = ["Nothing is drawn without seaborn; run 'cotsweep figures' where it is."]
     for message in incomplete:
         print(message)
     print(f"Data:   {work.store.files.describe('risks')}")

@@ -73,7 +73,8 @@ def private_ray() -> Iterator[Cluster]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
         # Ray asks the cloud metadata addresses where it runs, unless its home holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        Path(home, ".ray").mkdir()
+        Path(home, ".ray").mkdir(mode=0o700)
+        Path(home, ".ray", "auth_token").touch(mode=0o600)
         Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
         paths = [str(bundled.PACKAGE.parent), os.environ.get("PYTHONPATH")]
         for_children = thread_environment(1) | {

@@ -1,0 +1,84 @@
+import contextlib
+import io
+import os
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+import pytest
+import torch
+from helpers import TINY
+
+from cotsweep.cli import main
+from cotsweep.progress import Placement
+from cotsweep.runners.local import LocalRunner
+from cotsweep.worker import Attempt
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("quick")
+torch.set_num_threads(1)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+class Ended(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def _run_in_this_process(runner):
+    orders = runner.orders
+    for job in orders.jobs:
+        placement = Placement(checkpoint_seconds=orders.limits.checkpoint_seconds)
+        attempt = Attempt(job, orders.store.files.location, placement, orders.stop)
+        while not attempt.last.ended:
+            orders.report(attempt.advance(1.0))
+
+
+def call(*words):
+    """The command line. `run` and `eval` work in this process, which has imported torch already."""
+    words = [str(word) for word in words] + ["--runner", "local"] * (words[0] in ("run", "eval"))
+    out, err = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LocalRunner, "run", _run_in_this_process)
+        patch.setattr("cotsweep.machine.gpu_memory", tuple)
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = main(words)
+    return Ended(status, out.getvalue(), err.getvalue())
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli():
+    return call
+
+
+@pytest.fixture
+def write():
+    def write_file(text, name="sweep.yaml"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(textwrap.dedent(text), encoding="utf-8")
+        return name
+
+    return write_file
+
+
+@pytest.fixture
+def tiny(write):
+    """Writes a sweep of models that train in a blink, with these further lines."""
+    write(TINY, "tiny.yaml")
+    return lambda text="", name="sweep.yaml": write(
+        "include: tiny.yaml\n" + textwrap.dedent(text), name
+    )
+
+
+@pytest.fixture(scope="session")
+def smoke_paper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    assert call("run", "paper", "--scale", "smoke", "--results", folder).status == 0
+    return folder

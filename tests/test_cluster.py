@@ -1,0 +1,222 @@
+import contextlib
+import json
+import random
+import signal
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+from cluster import KEYS, LOCAL, Bucket, Cluster, free_port
+from helpers import assert_same_results, finished, kill, snapshot, started, wait_for
+
+import cotsweep
+from cotsweep.store import Store
+from cotsweep.sweep import load_sweeps
+
+SCALES = "scales: {paper: {set: {train.batch: 3}}, laptop: {}}\n"
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
+        for name, value in KEYS.items():
+            patch.setenv(name, value)
+        yield Bucket(stack)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with contextlib.ExitStack() as stack:
+        yield Cluster(stack)
+
+
+def names(uri, folder):
+    return Store(uri).files.names_in(folder)
+
+
+def test_a_job_scales_up_from_zero_outlives_its_client_and_scales_down(
+    cli, tiny, write, cluster, bucket
+):
+    write((Path(__file__).parent.parent / "examples/sparse.py").read_text(), "code/sparse.py")
+    sweep = tiny(SCALES + "code: code/sparse.py\nset: {task.kind: sparse}\nseeds: [0, 1, 2]")
+    uri, at = bucket.uri("job"), ["--address", cluster.url]
+    assert not cluster.workers()
+    with started("run", sweep, "--results", uri, *at, env=cluster.env) as client:
+        job = client.stdout.readline().split()[1].rstrip(".")
+        client.send_signal(signal.SIGINT)
+        assert f"cotsweep attach {job}" in client.communicate(timeout=60)[0]
+    wait_for(lambda: len(cluster.workers()) == 2)
+    status, output = finished("attach", *at, env=cluster.env)
+    assert status == 0, output
+    assert "Scale: paper, because a GPU is in reach" in output
+    wait_for(lambda: not cluster.workers())
+
+    Store(uri).files.delete("figures/sweep-paper.png")
+    assert cli("figures", "--results", uri).status == cli("pull", uri).status == 0
+    assert "sweep-paper.png" in names(uri, "figures")
+    assert cli("status", "--results", uri).out.startswith("sweep, paper scale: 3 done")
+    cli("run", sweep, "--scale", "paper", "--results", "here")
+    assert_same_results("results", "here")
+    request = LOCAL.open(
+        urllib.request.Request(
+            f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {cluster.token}"}
+        )
+    )
+    kept = output + request.read().decode() + str(snapshot("results"))
+    assert cluster.token not in kept
+    assert KEYS["AWS_SECRET_ACCESS_KEY"] not in kept
+
+
+def test_a_run_is_not_submitted_twice_and_cancel_checkpoints_it(tiny, cluster, bucket):
+    uri, at = bucket.uri("cancel"), ["--address", cluster.url]
+    words = [
+        "run",
+        tiny("set: {train.steps: 1e6}"),
+        "--results",
+        uri,
+        "--checkpoint-seconds=999",
+        *at,
+    ]
+    with started(*words, env=cluster.env) as client:
+        job = load_sweeps(["sweep.yaml"])[0].jobs[0].id
+        wait_for(lambda: f"{job}.json" in names(uri, "running"))
+        with started(*words, env=cluster.env) as second:
+            assert "under way" in second.stdout.readline()
+        assert finished("cancel", *at, env=cluster.env)[0] == 0
+        assert "was cancelled" in client.communicate(timeout=60)[0]
+    assert names(uri, f"checkpoints/{job}")
+
+
+def test_what_cannot_work_on_a_cluster_is_refused(cli, tiny, cluster, bucket):
+    sweep, uri = tiny(), bucket.uri("refused")
+    secret = uri.replace("s3://", "s3://tester:hunter2@")
+    no_token = {name: value for name, value in cluster.env.items() if name != "RAY_AUTH_TOKEN"}
+    for words, env, cause in [
+        (["--address", cluster.url], cluster.env, "give --results a bucket"),
+        (["--address", cluster.url, "--results", secret], cluster.env, "secret"),
+        (["--address", cluster.url, "--results", uri], no_token, "RAY_AUTH_TOKEN"),
+        (
+            ["--address", f"http://127.0.0.1:{free_port()}", "--results", uri],
+            cluster.env,
+            "no Ray cluster",
+        ),
+        (
+            ["--address", cluster.url, "--results", uri, "--cpus-per-trial=2"],
+            cluster.env,
+            "no node can ever",
+        ),
+    ]:
+        status, output = finished("run", sweep, *words, env=env)
+        assert (status, cause in output, "hunter2" in output) == (2, True, False), output
+    assert not Store(uri).exists
+
+
+def test_a_folder_that_the_nodes_cannot_see_is_refused(tiny, cluster):
+    Path("private").mkdir()
+    hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none private && exec "$@"', "sh"]
+    if subprocess.run([*hidden, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    words = ["cotsweep", "run", tiny(), "--results=private/results", "--address", cluster.address]
+    ended = subprocess.run(
+        [*hidden, *words], env=cluster.env, capture_output=True, text=True, timeout=200
+    )
+    assert (ended.returncode, "is not shared" in ended.stderr) == (2, True), ended.stderr
+
+
+def strike(fault, cluster, bucket, driver, dice):
+    """Returns whether there was anything to strike."""
+    if fault == "outage":
+        bucket.down = True
+        time.sleep(dice.uniform(2, 6))
+        bucket.down = False
+        return True
+    victims = {
+        "worker": lambda: cluster.processes("ray::JobTrainable"),
+        "node": cluster.workers,
+        "driver": lambda: [driver],
+    }[fault]()
+    with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+        victim = dice.choice(victims)
+        kill([victim, *victim.children(recursive=True)])
+        return True
+    return False
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(17, marks=pytest.mark.long)])
+def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
+    uri, dice = bucket.uri(f"soak{rounds}"), random.Random(rounds)
+    faults = ["worker", "node", "driver", "outage"] * rounds
+    dice.shuffle(faults)
+    words = [
+        "run",
+        "sweep.yaml",
+        "--results",
+        uri,
+        "--address",
+        cluster.address,
+        "--checkpoint-seconds=0.5",
+    ]
+
+    def stored_steps():
+        return {
+            name
+            for trial in names(uri, "checkpoints")
+            for name in names(uri, f"checkpoints/{trial}")
+        }
+
+    seeds, status = 0, 0
+    while faults or status != 0:
+        seeds += 2 * (status == 0)  # the work must outlast the faults
+        tiny(
+            f"grid: {{mode: [icl, cot_io]}}\nset: {{train: {{steps: 1000, optimizer: soap}}}}\nseeds: {[*range(seeds)]}"
+        )
+        with started(*words, env=cluster.env) as driver:
+            while faults and driver.poll() is None:
+                if dice.random() < 0.6:  # or else it strikes while processes are starting
+                    before = stored_steps()
+                    wait_for(lambda: stored_steps() - before or driver.poll() is not None, 200)  # noqa: B023
+                time.sleep(dice.uniform(0, 2))
+                if driver.poll() is None and strike(faults[-1], cluster, bucket, driver, dice):
+                    print(faults.pop(), end=" ", flush=True)
+            output = driver.communicate(timeout=300)[0]
+        status = driver.returncode
+        # A first request that meets an outage is taken for a misnamed bucket.
+        assert status in (0, -signal.SIGKILL) or "format.json" in output, output
+    cli("pull", uri)
+    cli("run", "sweep.yaml", "--results", "undisturbed")
+    assert_same_results("results", "undisturbed")
+
+
+@pytest.mark.parametrize(
+    "trials", [30, *(pytest.param(n, marks=pytest.mark.long) for n in (100, 1000))]
+)
+def test_many_tiny_trials(cli, tiny, trials):
+    """With -s, it prints the figures of docs/performance.md."""
+    sweep = tiny(f"set: {{train.steps: 2}}\nseeds: {[*range(trials)]}")
+    for runner in ("local", "tune"):
+        began, memory = time.monotonic(), []
+        with started(
+            "run", sweep, "--runner", runner, "--results", runner, "--gpus-per-trial=0"
+        ) as driver:
+            for line in driver.stdout:
+                if "] done" in line:
+                    memory.append(
+                        (round(time.monotonic() - began, 1), driver.memory_info().rss // 10**6)
+                    )
+            assert driver.wait() == 0
+        print(
+            f"\n{runner}: {time.monotonic() - began:.1f} s; (s, MB) as trials end: {memory[:: trials // 5]}"
+        )
+    assert_same_results("local", "tune")
+    began = time.monotonic()
+    listed = json.loads(cli("status", "--results=tune", "--json").out)["trials"]
+    halfway, risks = time.monotonic(), cotsweep.load("tune")
+    print(f"status: {halfway - began:.1f} s; load: {time.monotonic() - halfway:.1f} s")
+    assert (
+        [trial["state"] for trial in listed]
+        == ["done"] * trials
+        == ["done"] * risks["seed"].nunique()
+    )

@@ -1,0 +1,47 @@
+import re
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from helpers import ROOT
+from ray.autoscaler._private.util import validate_config
+
+CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+PINS = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
+
+
+def test_cluster_yaml_meets_rays_schema():
+    validate_config(CLUSTER)
+    with pytest.raises(Exception, match="idle_timeout"):
+        validate_config(CLUSTER | {"idle_timeout": 3})
+
+
+def test_the_head_trains_nothing_workers_are_spot_and_only_ssh_is_open():
+    head, worker = CLUSTER["available_node_types"].values()
+    assert (head["resources"], "InstanceMarketOptions" in head["node_config"]) == (
+        {"CPU": 0},
+        False,
+    )
+    assert (worker["min_workers"], worker["node_config"]["InstanceMarketOptions"]) == (
+        0,
+        {"MarketType": "spot"},
+    )
+    assert "IamInstanceProfile" in worker["node_config"]
+    rules = CLUSTER["provider"]["security_group"]["IpPermissions"]
+    assert [(rule["FromPort"], rule["ToPort"]) for rule in rules] == [(22, 22)]
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "examples/kuberay.yaml"])
+def test_the_machines_get_the_projects_pinned_dependencies(name):
+    text = " ".join(yaml.dump(yaml.safe_load((ROOT / name).read_text()), width=999).split())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(re.findall(r"rayproject/ray:([\d.]+)", text)) == {PINS["ray"]}
+    installed = text.partition("pip install -q -c ")[2]
+    for dependency in project["dependencies"]:
+        assert dependency.partition(">=")[0] in installed
+        assert re.match(r"\w+", dependency)[0] in PINS
+
+
+def test_the_slurm_script_parses():
+    assert subprocess.run(["bash", "-n", ROOT / "examples/slurm.sh"]).returncode == 0

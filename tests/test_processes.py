@@ -1,0 +1,137 @@
+"""The real command, with real worker processes, a real Ray and real signals."""
+
+import http.server
+import os
+import pty
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import COMMAND, assert_same_results, finished, kill, started, still_running, wait_for
+
+LONGER = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 900, optimizer: soap}}"
+
+
+@pytest.fixture
+def sweep(cli, tiny):
+    cli("run", tiny(LONGER), "--results", "unbroken")
+    return ["run", "sweep.yaml", "--gpus-per-trial=0"]
+
+
+def checkpoints():
+    return list(Path("results/checkpoints").glob("*/[0-9]*.pt"))
+
+
+@pytest.mark.parametrize(
+    ("runner", "number"),
+    [("local", signal.SIGTERM), ("tune", signal.SIGINT), ("tune", signal.SIGTERM)],
+)
+def test_a_signal_checkpoints_and_leaves_no_process(cli, sweep, runner, number):
+    with started(*sweep, "--runner", runner) as process:
+        wait_for(lambda: list(Path("results/running").glob("[0-9a-f]*.json")))
+        children = process.children(recursive=True)
+        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+        output = process.communicate(timeout=100)[0]
+    assert process.returncode == 130, output
+    assert "run the same command" in output
+    assert checkpoints()
+    wait_for(lambda: not still_running(children), 10)
+    cli(*sweep)
+    assert_same_results("results", "unbroken")
+
+
+def test_a_run_that_is_killed_resumes_to_the_same_bits_even_twice_at_once(cli, sweep):
+    words = [*sweep, "--runner=local", "--checkpoint-seconds=0.01"]
+    with started(*words) as process:
+        wait_for(lambda: len(checkpoints()) > 1)
+        kill([process, *process.children(recursive=True)])
+    assert "waiting" in cli("status").out
+    with started(*words, "--max-concurrent=1") as one, started(*words, "--max-concurrent=1") as two:
+        outputs = [process.communicate(timeout=200)[0] for process in (one, two)]
+    assert (one.returncode, two.returncode) == (0, 0), outputs
+    assert_same_results("results", "unbroken")
+
+
+def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(sweep, tmp_path):
+    asked = []
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def parse_request(self):
+            asked.append(self.raw_requestline)
+            return False
+
+    (tmp_path / "home").mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        # With a clean home and none of Ray's variables, any web request would come to this proxy.
+        env = {
+            k: v
+            for k, v in os.environ.items()
+            if not k.lower().endswith("proxy") and not k.startswith("RAY_")
+        }
+        env |= dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{proxy.server_port}")
+        env |= {"HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1,localhost"}
+        with started(*sweep, "--checkpoint-seconds=0.1", env=env) as process:
+            wait_for(checkpoints)
+            Path("sweep.yaml").write_text("edited: [in mid-run")
+            family = [process, *process.children(recursive=True)]
+            sockets = [c for member in still_running(family) for c in member.net_connections()]
+            worker = next(p for p in family if p.cmdline()[:1] and "JobTrainable" in p.cmdline()[0])
+            worker.kill()
+            output = process.communicate(timeout=200)[0]
+        proxy.shutdown()
+    assert process.returncode == 0, output
+    assert {
+        c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == psutil.CONN_LISTEN
+    } == {"127.0.0.1"}
+    assert not asked
+    assert "ray" not in output.lower(), output
+    assert not still_running(family)
+    assert_same_results("results", "unbroken")
+
+
+@pytest.mark.parametrize("runner", ["local", "tune"])
+def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(write, runner):
+    write(
+        """
+        import os
+        import cotsweep
+
+        class Crashing(cotsweep.Task):
+            kind = "crashing"
+
+            def chain(self, x, generator):
+                if self.d == 2 and len(x) == 5:  # a training batch
+                    os._exit(9)
+                return [x, -x]
+    """,
+        "crashing.py",
+    )
+    name = write("""
+        code: crashing.py
+        set: {task.kind: crashing, model.size: 1/1/8, train: {steps: 2, batch: 5, examples: 3}}
+        grid: {task.d: [2, 3], eval.prompts: 20, history.prompts: 20}
+    """)
+    status, output = finished("run", name, "--runner", runner, "--gpus-per-trial=0")
+    assert status == 1
+    assert "failed: icl d=2: its process died" in output
+    assert "done icl d=3" in output
+
+
+def test_a_terminal_gets_one_live_table(tiny):
+    ours, theirs = pty.openpty()
+    words = [*COMMAND, "run", tiny(), "--runner=local"]
+    with subprocess.Popen(words, stdout=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        screen = b""
+        try:
+            while part := os.read(ours, 4096):
+                screen += part
+        except OSError:
+            os.close(ours)
+    assert process.returncode == 0
+    assert all(word in screen for word in (b"progress", b"loss", b"left", b"mean risk"))
+    assert b"[1/2] done" not in screen

@@ -1,0 +1,137 @@
+import dataclasses
+import io
+
+import pytest
+import torch
+from helpers import filled, small_trial
+
+from cotsweep.bench.plain import PlainTrainer
+from cotsweep.core import train
+from cotsweep.core.evaluate import evaluate
+from cotsweep.core.inspection import Inspection
+from cotsweep.core.optimizers import Muon, Soap
+from cotsweep.core.train import Trainer
+from cotsweep.spec import Eval, Train, schedule
+from cotsweep.sweep import load_sweeps
+from cotsweep.worker.saved import serialise
+
+CPU = torch.device("cpu")
+
+
+def test_the_published_curriculum():
+    found = [
+        schedule.prompt_examples(Train(), step) for step in (0, 1999, 2000, 29_999, 30_000, 499_999)
+    ]
+    assert found == [26, 26, 31, 96, 101, 101]
+    assert schedule.prompt_examples(Train(examples=28), 2000) == 29
+    assert {schedule.rate_factor(Train(), step) for step in (0, 499_999)} == {1}
+
+
+def test_published_training_follows_the_plain_implementation():
+    trial = small_trial(init="gpt2", lr=1e-3, batch=8)
+    ours, plain = Trainer(trial, CPU), PlainTrainer(trial, CPU)
+    for _ in range(20):
+        assert float(ours.advance()) == pytest.approx(float(plain.advance()), rel=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon", "soap"])
+def test_a_restored_trainer_ends_with_the_same_bits(optimizer):
+    trial = small_trial(
+        optimizer=optimizer, decay=0.5, grow_dims=0.5, curriculum="staged", noise=0.1
+    )
+    unbroken, resumed = Trainer(trial, CPU), Trainer(trial, CPU)
+    for _ in range(13):
+        unbroken.advance()
+    resumed.restore(torch.load(io.BytesIO(serialise(unbroken.state())), weights_only=True))
+    for trainer in (unbroken, resumed):
+        while trainer.step < 30:
+            trainer.advance()
+    torch.testing.assert_close(
+        resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0
+    )
+
+
+def gradients(trainer):
+    trainer._backward(*trainer._batch())
+    return torch.cat([parameter.grad.flatten() for parameter in trainer.parameters])
+
+
+def test_pieces_padding_and_bf16_leave_the_gradient_as_it_is(monkeypatch):
+    trial = small_trial(init="gpt2", examples=30, late_weight=1)
+    whole = gradients(Trainer(trial, CPU))
+    padded = Trainer(trial, CPU)
+    padded.compiled_loss = train.weighted_loss
+    torch.testing.assert_close(gradients(padded), whole, atol=1e-5, rtol=1e-4)
+    monkeypatch.setattr(train, "PIECE_FLOATS", 1000)
+    torch.testing.assert_close(gradients(Trainer(trial, CPU)), whole, atol=1e-5, rtol=1e-4)
+    rough = dataclasses.replace(trial, train=dataclasses.replace(trial.train, precision="bf16"))
+    assert 1e-5 < (gradients(Trainer(rough, CPU)) - whole).norm() / whole.norm() < 0.03
+
+
+def test_the_step_compiles_to_one_graph_and_falls_back_with_a_note(caplog):
+    def no_compiler(*_):
+        raise OSError("no compiler")
+
+    trial = small_trial(init="gpt2")
+    for backend in ("aot_eager", no_compiler):
+        trainer = Trainer(trial, CPU)
+        trainer.compiled_loss = torch.compile(train.weighted_loss, backend=backend, fullgraph=True)
+        torch.testing.assert_close(
+            gradients(trainer), gradients(Trainer(trial, CPU)), atol=1e-5, rtol=1e-3
+        )
+        assert ("runs eagerly" in caplog.text) == (backend is no_compiler)
+
+
+def test_training_noise_is_on_the_inputs_steps_alone():
+    inputs, targets, _ = Trainer(small_trial(noise=0.5), CPU)._batch()
+    assert all(map(torch.equal, targets, Trainer(small_trial(), CPU)._batch()[1]))
+    assert [*map(torch.equal, inputs, targets)] == [True, False, True]
+
+
+@pytest.mark.parametrize("optimizer", [Muon, Soap])
+def test_a_steady_gradient_is_whitened(optimizer):
+    torch.manual_seed(0)
+    u, _, v = torch.linalg.svd(torch.randn(1, 6, 6))
+    gradient, state = u * torch.linspace(1, 0.2, 6) @ v, {}
+    for _ in range(130):
+        update = optimizer([torch.nn.Parameter(u[0])], Train(beta2=0.8)).direction(gradient, state)
+    assert (u.mT @ update @ v.mT)[0].diagonal().tolist() == pytest.approx([1] * 6, abs=0.35)
+
+
+@pytest.fixture(scope="module")
+def learned():
+    settings = ["task.d=3", "task.k=2", "model.size=2/2/32", "train.examples=16", "train.steps=900"]
+    trainer = Trainer(load_sweeps(["fig2"], "laptop", settings)[0].jobs[0].trial, CPU)
+    while trainer.step < 900:
+        trainer.advance()
+    return trainer.model
+
+
+def test_a_model_learns_from_its_prompt_and_the_probes_tell_how(learned):
+    curves = filled(evaluate, learned, Eval(prompts=1000, examples=16))
+    late = {key[1:]: curve.risk[12:].mean() for key, curve in curves.items()}
+    assert curves["model", "composed", 2].risk[0] > 0.8
+    assert late["composed", 2] < 0.3
+    for layer in (1, 2):
+        assert late["filtered", layer] < 0.35 < 0.6 < late["filtered_control", layer]
+    corrupted = filled(evaluate, learned, Eval(prompts=1000, examples=16, shuffle=1))
+    assert corrupted["model", "composed", 2].risk[12:].mean() > 0.6
+
+
+def test_inspection_sees_the_filtering_and_where_a_step_appears(learned):
+    inspection = Inspection(learned)
+    for seed in (0, 1):
+        inspection.add(learned.sample(128, 17, seed), held_out=bool(seed))
+    totals = {}
+    for row in inspection.attention_rows():
+        head = row["block"], row["head"], row["layer"]
+        totals[head] = totals.get(head, 0) + row["weight"]
+        assert not (row["own_example"] and row["source"] >= row["layer"] and row["weight"])
+    assert list(totals.values()) == pytest.approx([1] * 8, abs=1e-4)
+    r2 = {
+        (row["depth"], row["layer"]): row["r2"]
+        for row in inspection.readout_rows()
+        if row["source"] == 0
+    }
+    assert r2[0, 0] > 0.999  # a token holds itself
+    assert r2[0, 1] < 0.05 < 0.6 < r2[2, 1]  # s1 can be read at x only after the blocks
