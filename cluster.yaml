@@ -1,5 +1,5 @@
 # `ray up cluster.yaml`: a small head on AWS, and spot GPU workers that come and go with the work.
-# docs/cluster.md has the steps. Set the region, your address range and the worker's profile.
+# docs/cluster.md has the steps. Set the region, and narrow the SSH rule to your own address.
 cluster_name: cotsweep
 max_workers: 8  # the cap on what you can be charged for at once
 idle_timeout_minutes: 3
@@ -27,6 +27,9 @@ available_node_types:
     resources: {CPU: 0}  # it schedules and draws, and trains nothing
     node_config:
       InstanceType: m6i.large
+      # Ray's default image has an NVIDIA driver that is too old for this torch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: cotsweep-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 140, VolumeType: gp3}}
   gpu_worker:
@@ -36,8 +39,8 @@ available_node_types:
     node_config:
       InstanceType: g5.xlarge
       InstanceMarketOptions: {MarketType: spot}
-      # The profile that Ray makes for the head, which can reach S3. Workers get none by default.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      ImageId: *image
+      IamInstanceProfile: {Name: cotsweep-worker}  # it can reach the bucket, and nothing else
       BlockDeviceMappings: *disk
 
 # cotsweep itself travels with each job, so only its dependencies are installed.

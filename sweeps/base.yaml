@@ -35,6 +35,6 @@ scales:
     set:
       task: {d: 3, k: 2}
       model: {init: tuned, size: 2/2/16}
-      train: {<<: *recipe, examples: 8, steps: 20, warmup: 2, batch: 8}
+      train: {<<: *recipe, examples: 12, steps: 20, warmup: 2, batch: 8}
       eval.prompts: 40
       history: {points: 2, prompts: 20}

@@ -18,6 +18,7 @@ import psutil
 from helpers import kill, wait_for
 
 BIN = Path(sys.executable).parent
+FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider"
 HEAD_ID = "f" * 51 + "00000"  # what Ray's fake provider calls the head
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "s3cr3t-of-the-bucket"}
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -86,7 +87,7 @@ class Cluster:
             "idle_timeout_minutes": 0.1,
             "provider": {
                 "type": "external",
-                "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+                "module": f"{FAKE_PROVIDER}.FakeMultiNodeProvider",
                 "gcs_address": self.address,
                 "head_node_id": HEAD_ID,
                 "launch_multiple": True,
@@ -94,6 +95,12 @@ class Cluster:
                 "disable_node_updaters": True,
                 "disable_launch_config_check": True,
             },
+            **{f"{which}setup_commands": [] for which in ("", "head_", "worker_")},
+            **{f"{which}_start_ray_commands": [] for which in ("head", "worker")},
+            "initialization_commands": [],
+            "cluster_synced_files": [],
+            "file_mounts": {},
+            "auth": {},
             "head_node_type": "ray.head.default",
             "available_node_types": {
                 "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
@@ -117,7 +124,6 @@ class Cluster:
             }
         )
         on_head = {
-            "STARTED_FOR": self.address,
             "RAY_AUTH_MODE": "token",
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
@@ -141,33 +147,21 @@ class Cluster:
             f"--system-config={json.dumps(quick)}",
         ]
         log = stack.enter_context((self.home / "head.log").open("w"))
-        head = stack.enter_context(
-            subprocess.Popen(words, env=self.env | on_head, stdout=log, stderr=log)
+        self.head = head = stack.enter_context(
+            psutil.Popen(words, env=self.env | on_head, stdout=log, stderr=log)
         )
         stack.callback(lambda: kill(self.processes("")))
         wait_for(lambda: head.poll() is not None or "runtime started" in Path(log.name).read_text())
         assert head.poll() is None, Path(log.name).read_text()
 
-    def processes(self, part):
-        """The head's descendants, orphans too, with this in their command lines."""
+    def processes(self, part, without=None):
+        """The head and its descendants that have this in their command lines."""
         found = []
-        for process in psutil.process_iter():
+        for process in [self.head, *self.head.children(recursive=True)]:
             with contextlib.suppress(psutil.Error):
                 words = " ".join(process.cmdline())
-                if part in words and self._is_ours(process):
-                    found.append(process)
+                found += [process] * (part in words and not (without and without in words))
         return found
 
-    def _is_ours(self, process):
-        # Ray's workers overwrite their environment with a title, so their parents are asked too.
-        return any(
-            p.environ().get("STARTED_FOR") == self.address
-            for p in [process, *process.parents()[:2]]
-        )
-
     def workers(self):
-        """The raylets of the worker nodes."""
-        raylets = self.processes("raylet/raylet --")
-        with contextlib.suppress(psutil.Error):
-            return [raylet for raylet in raylets if HEAD_ID not in " ".join(raylet.cmdline())]
-        return self.workers()
+        return self.processes("raylet/raylet --", without=HEAD_ID)

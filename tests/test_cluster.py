@@ -16,6 +16,7 @@ import cotsweep
 from cotsweep.store import Store
 from cotsweep.sweep import load_sweeps
 
+SOAK = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 1000, optimizer: soap}}\n"
 SCALES = "scales: {paper: {set: {train.batch: 3}}, laptop: {}}\n"
 
 
@@ -170,9 +171,7 @@ def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
     seeds, status = 0, 0
     while faults or status != 0:
         seeds += 2 * (status == 0)  # the work must outlast the faults
-        tiny(
-            f"grid: {{mode: [icl, cot_io]}}\nset: {{train: {{steps: 1000, optimizer: soap}}}}\nseeds: {[*range(seeds)]}"
-        )
+        tiny(SOAK + f"seeds: {[*range(seeds)]}")
         with started(*words, env=cluster.env) as driver:
             while faults and driver.poll() is None:
                 if dice.random() < 0.6:  # or else it strikes while processes are starting
@@ -207,9 +206,7 @@ def test_many_tiny_trials(cli, tiny, trials):
                         (round(time.monotonic() - began, 1), driver.memory_info().rss // 10**6)
                     )
             assert driver.wait() == 0
-        print(
-            f"\n{runner}: {time.monotonic() - began:.1f} s; (s, MB) as trials end: {memory[:: trials // 5]}"
-        )
+        print(f"\n{runner}: {time.monotonic() - began:.1f} s; (s, MB):", memory[:: trials // 5])
     assert_same_results("local", "tune")
     began = time.monotonic()
     listed = json.loads(cli("status", "--results=tune", "--json").out)["trials"]

@@ -1,3 +1,4 @@
+import copy
 import re
 import subprocess
 import tomllib
@@ -5,16 +6,17 @@ import tomllib
 import pytest
 import yaml
 from helpers import ROOT
-from ray.autoscaler._private.util import validate_config
+from ray.autoscaler._private.util import prepare_config, validate_config
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 PINS = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
 
 
 def test_cluster_yaml_meets_rays_schema():
-    validate_config(CLUSTER)
+    filled = prepare_config(copy.deepcopy(CLUSTER))  # as `ray up` does
+    validate_config(filled)
     with pytest.raises(Exception, match="idle_timeout"):
-        validate_config(CLUSTER | {"idle_timeout": 3})
+        validate_config(filled | {"idle_timeout": 3})
 
 
 def test_the_head_trains_nothing_workers_are_spot_and_only_ssh_is_open():

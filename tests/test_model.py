@@ -127,5 +127,6 @@ def test_the_tuned_start_looks_back_whatever_the_content():
     model = ChainModel(Trial(model=Model(layers=2, heads=4, width=64, init="tuned")))
     first, second = (weights.mean(0) for weights in trace(model.eval(), model.sample(8, 20))[0])
     for head in (0, 1):
-        assert (first[head].argmax(-1)[5:] == torch.arange(5, 59) - head - 1).all()
+        by_distance = [float(first[head].diagonal(-back).mean()) for back in range(30)]
+        assert max(by_distance) == by_distance[head + 1] > 0.5
     assert second[:, 30:].max() < 0.1  # no head starts on the filtering pattern

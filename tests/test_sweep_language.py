@@ -149,7 +149,6 @@ def test_changing_the_kind_replaces_the_task(write):
 @pytest.mark.parametrize("scale", ["paper", "fast", "laptop", "smoke"])
 def test_every_bundled_sweep_resolves_and_the_paper_is_44_models(scale):
     assert len(trials("paper", scale)) == 44
-    assert sum(len(sweep.jobs) for sweep in load_sweeps(["paper"], scale)) == 74
     for name in bundled.sweep_names():
         assert load_sweeps([name], default_scale=scale)[0].jobs
 

@@ -53,8 +53,9 @@ def _fingerprint(folder: Path, command: str) -> str:
     return hashlib.sha256(b"".join([command.encode(), *map(Path.read_bytes, files)])).hexdigest()
 
 
-def _follow(jobs: Jobs, job: str) -> int:
+def _follow(jobs: Jobs, job: str, greeting: str) -> int:
     try:
+        print(f"{greeting} {job}. It goes on if you leave with Ctrl-C.", flush=True)
         details = jobs.follow(job, lambda line: print(line, flush=True))
     except KeyboardInterrupt:
         details = None
@@ -93,11 +94,9 @@ def submit(
         fingerprint = _fingerprint(Path(scratch), command := shlex.join(words))
         if same := [job for job in jobs.running() if job.metadata[MARK] == fingerprint]:
             job = same[0].submission_id
-            print(f"This run is under way as {job}.", flush=True)
         else:
             job = jobs.submit(command, Path(scratch), fingerprint, bundled.version_variable())
-            print(f"Submitted {job}. It goes on if you leave with Ctrl-C.", flush=True)
-    return _follow(jobs, job)
+    return _follow(jobs, job, "This run is under way as" if same else "Submitted")
 
 
 def _chosen(jobs: Jobs, wanted: str | None, or_latest: bool) -> str:
@@ -115,7 +114,7 @@ def _chosen(jobs: Jobs, wanted: str | None, or_latest: bool) -> str:
 
 def attach(job: str | None, address: str) -> int:
     jobs = Jobs(address)
-    return _follow(jobs, _chosen(jobs, job, or_latest=True))
+    return _follow(jobs, _chosen(jobs, job, or_latest=True), "Following")
 
 
 def cancel(job: str | None, address: str) -> int:
