@@ -1,4 +1,4 @@
-# The four scales, for relu_mlp. Include this file to give a sweep of your own the same ones.
+# The four scales. Include this file to give a sweep of your own the same ones.
 scales:
   paper: {}  # every default is the paper's value
 
@@ -7,7 +7,7 @@ scales:
       model.init: tuned
       train: &recipe
         optimizer: soap
-        matrix_lr: 0.004
+        matrix_lr: 0.005
         lr: 0.008
         position_rate: 0
         beta2: 0.95
@@ -16,18 +16,25 @@ scales:
         clip: 1
         batch: 16
         late_weight: 1
-        grow_dims: 0.3
+        grow_dims: 0.25
         curriculum: staged
-        stage_lengths: [0.24, 0.48]
-        stage_ends: [0.5, 0.88]
-        steps: 6000
-      history: {points: 20, prompts: 256}
+        stage_lengths: [0.28, 0.56]
+        stage_ends: [0.55, 0.92]
+        steps: 1500
+      eval.prompts: 1000
+      history: {points: 5, prompts: 32}
 
   laptop:  # half the paper's d, k and N
     set:
       task: {d: 5, k: 4}
       model: {init: tuned, size: 3/4/64}
-      train: {<<: *recipe, examples: 50, steps: 2400, matrix_lr: 0.005, stage_lengths: [0.36, 0.56]}
+      train:
+        <<: *recipe
+        examples: 50
+        steps: 2400
+        grow_dims: 0.3
+        stage_lengths: [0.36, 0.56]
+        stage_ends: [0.5, 0.88]
       eval.prompts: 2000
       history: {points: 8, prompts: 128}
 

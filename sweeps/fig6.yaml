@@ -9,11 +9,11 @@ scales:
   fast:
     set:
       train: &recipe
-        {curriculum: none, late_weight: 0, batch: 32, lr: 0.003, matrix_lr: 0.003, steps: 30000}
-      history.points: 200
+        {curriculum: none, late_weight: 0, batch: 32, matrix_lr: 0.006, beta2: 0.99, steps: 30000}
+      history: {points: 200, prompts: 256}
   laptop:
     set:
       task.pool: 2
-      train: {<<: *recipe, examples: 5, steps: 6000}
+      train: {<<: *recipe, examples: 5, steps: 7000}
       history: {points: 200, prompts: 128}
   smoke: {set: {train.curriculum: none, history.points: 20}}
