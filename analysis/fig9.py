@@ -10,7 +10,7 @@ from cotsweep.selection import Selection, pick
 
 def data(run: Selection) -> pd.DataFrame:
     parts = []
-    for layer, (left, right) in {1: "ab", 2: "cd"}.items():
+    for layer, (left, right) in {1: ("a", "b"), 2: ("c", "d")}.items():
         parts.append(plots.by_d_and_k(left, pick(run.models, probe="per_layer", layer=layer)))
         parts.append(plots.by_d_and_k(right, pick(run.models, {"task.only_layer": layer})))
     return pd.concat(parts)

@@ -18,7 +18,6 @@ import psutil
 from helpers import kill, wait_for
 
 BIN = Path(sys.executable).parent
-FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider"
 HEAD_ID = "f" * 51 + "00000"  # what Ray's fake provider calls the head
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "s3cr3t-of-the-bucket"}
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -87,7 +86,7 @@ class Cluster:
             "idle_timeout_minutes": 0.1,
             "provider": {
                 "type": "external",
-                "module": f"{FAKE_PROVIDER}.FakeMultiNodeProvider",
+                "module": "fake_nodes.Provider",
                 "gcs_address": self.address,
                 "head_node_id": HEAD_ID,
                 "launch_multiple": True,
@@ -125,6 +124,7 @@ class Cluster:
         )
         on_head = {
             "RAY_AUTH_MODE": "token",
+            "PYTHONPATH": str(Path(__file__).parent),
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
             "RAY_CLOUD_INSTANCE_ID": HEAD_ID,

@@ -8,6 +8,10 @@ import yaml
 from helpers import ROOT
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from cotsweep.runners.cluster import possible_nodes
+from cotsweep.runners.orders import Limits, Node, place
+from cotsweep.sweep import load_sweeps
+
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 PINS = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
 
@@ -47,3 +51,11 @@ def test_the_machines_get_the_projects_pinned_dependencies(name):
 
 def test_the_slurm_script_parses():
     assert subprocess.run(["bash", "-n", ROOT / "examples/slurm.sh"]).returncode == 0
+
+
+def test_the_gpus_that_the_autoscaler_could_add_count_and_cards_are_shared_by_memory():
+    head, *workers = nodes = possible_nodes(CLUSTER)
+    assert (head.cpus, workers) == (0, [Node(4, 1, 22e9)] * 8)
+    jobs = load_sweeps(["fig4"], "paper", ["mode=cot_io"])[0].jobs
+    assert [place(job, nodes, Limits()).gpus for job in jobs] == [0.25, 0.25, 1]
+    assert place(jobs[0], nodes, Limits(gpus_per_trial=0.1)).gpus == 0.1

@@ -11,7 +11,7 @@ from typing import Any
 from cotsweep import estimate
 from cotsweep.commands.console import duration
 from cotsweep.commands.work import Work
-from cotsweep.progress import Progress
+from cotsweep.progress import Progress, State
 from cotsweep.spec import Job
 
 LINE_SECONDS = 30.0
@@ -69,7 +69,7 @@ class Display:
                     self.say(f"  {name}: {state}, {share:.0%}{details}")
             self.say(f"  {summary}")
 
-    def _snapshot(self) -> tuple[list[tuple[str, str, float, str, str, str]], str]:
+    def _snapshot(self) -> tuple[list[tuple[str, State, float, str, str, str]], str]:
         """A row for each job, and a line for the whole run."""
         with self.lock:
             latest, timed = dict(self.latest), dict(self.timed)

@@ -128,7 +128,8 @@ def status(
         requests = [work.request(sweep) for sweep in work.sweeps]
     else:
         requests = [r for r in store.require().requests() if scale in (None, r.scale)]
-    states, listed = States(store), []
+    states = States(store)
+    listed: list[dict[str, Any]] = []
     for request in requests:
         trials = []
         for trial in request.trials:

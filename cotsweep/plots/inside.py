@@ -4,6 +4,7 @@ import pandas as pd
 import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 CELL_INCHES = 0.42
 
@@ -69,13 +70,12 @@ def draw(data: pd.DataFrame, title: str) -> Figure:
     heights = [0.22 * rows["row"].nunique() + 0.9 for rows in kinds]
     columns = kinds[-1]["panel"].nunique()
     width = columns * max(3.3, CELL_INCHES * data["column"].nunique() + 0.8)
-    figure = Figure(figsize=(max(width, 5.5), sum(heights) + 0.8), layout="constrained")
+    foot = 0.4 / (height := sum(heights) + 0.9)  # room for the stamp
+    layout = ConstrainedLayoutEngine(rect=(0, foot, 1, 1 - foot))
+    figure = Figure(figsize=(max(width, 5.5), height), layout=layout)
     figure.suptitle(title, x=0.01, ha="left", weight="bold", size=11)
     grid = figure.subplots(len(kinds), columns, squeeze=False, height_ratios=heights)
     for row, cells in zip(grid, kinds, strict=True):
         for axes, (panel, own) in zip(row, cells.groupby("panel", sort=False), strict=True):
             _heat(axes, own, panel)
-    figure.get_layout_engine().set(
-        rect=(0, 0.3 / figure.get_figheight(), 1, 1 - 0.3 / figure.get_figheight())
-    )  # type: ignore[union-attr, call-arg]
     return figure

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from cotsweep import bundled, machine
 from cotsweep.errors import InputError
 from cotsweep.runners.orders import Node, this_machine, thread_environment
@@ -51,7 +53,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 def _init(**options: Any) -> None:
     import ray
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()  # an earlier Ray had another token
     with warnings.catch_warnings():
@@ -106,17 +108,27 @@ def _node(resources: Mapping[str, float]) -> Node:
     return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
 
 
-def _autoscaler_nodes() -> list[Node]:
-    """The node types that the autoscaler has reported to the head, if there is one."""
-    from ray._private import state
+def _launcher_config() -> str:
+    """Ray's APIs do not give the node types, but `ray up` leaves them in the head's home."""
+    import ray
 
-    config = state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    unlimited = 1000
+    def read() -> str:
+        path = Path("~/ray_bootstrap_config.yaml").expanduser()
+        return path.read_text() if path.exists() else ""
+
+    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
+    return str(ray.get(on_head.remote()))
+
+
+def possible_nodes(config: Mapping[str, Any]) -> list[Node]:
+    """Every machine that the autoscaler may run, each type up to its cap."""
+    most = config.get("max_workers", 0)
     return [
-        _node(dict(group.resources))
-        for group in groups
-        for _ in range(group.max_count if group.max_count >= 0 else unlimited)
+        _node(kind.get("resources", {}))
+        for name, kind in config.get("available_node_types", {}).items()
+        for _ in range(
+            1 if name == config["head_node_type"] else min(kind.get("max_workers", most), most)
+        )
     ]
 
 
@@ -155,9 +167,10 @@ def joined_ray(address: str) -> Iterator[Cluster]:
                     _init(address=address, runtime_env=_shipped_code())
                 except (ConnectionError, ray.exceptions.AuthenticationError) as error:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
-            possible = _autoscaler_nodes()
+            possible = possible_nodes(yaml.safe_load(_launcher_config()) or {})
             present = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-            yield Cluster(present + possible, complete=bool(possible), private=False)
+            others = [node for node in present if node not in possible]
+            yield Cluster(possible + others, complete=bool(possible), private=False)
         finally:
             if ours:
                 ray.shutdown()

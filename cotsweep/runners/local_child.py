@@ -34,7 +34,8 @@ def main() -> None:
     from cotsweep.worker import Attempt  # slow, so it comes after the signal handlers
 
     while not stop.is_set() and (order := orders.get()):
-        attempt = Attempt(*pickle.loads(order), stop=stop)
+        job, results, placement = pickle.loads(order)
+        attempt = Attempt(job, results, placement, stop)
         while not attempt.last.ended:
             progress = attempt.advance(REPORT_SECONDS)
             with contextlib.suppress(BrokenPipeError):

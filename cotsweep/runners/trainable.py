@@ -41,7 +41,8 @@ class JobTrainable(tune.Trainable):
         if self.attempt is None:
             from cotsweep.worker import Attempt
 
-            self.attempt = Attempt(*pickle.loads(self.order), stop=self.stopping)
+            job, results, placement = pickle.loads(self.order)
+            self.attempt = Attempt(job, results, placement, self.stopping)
         progress = self.attempt.advance(REPORT_SECONDS)
         self.busy = False
         if self.stopping.is_set():

@@ -164,7 +164,7 @@ def run_on(cluster: Cluster, orders: Orders) -> None:
             + (
                 "the autoscaler has been asked for one"
                 if cluster.complete
-                else "no autoscaler reports node types, so one may never come"
+                else "the cluster's node types are unknown, so one may never come"
             )
         )
     )
@@ -201,7 +201,7 @@ class InOrder(tune.search.Searcher):
         super().__init__()
         self.remaining, self.free = configs[::-1], limit or len(configs)
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:  # type: ignore[override]
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if not self.remaining:
             return self.FINISHED
         if not self.free:

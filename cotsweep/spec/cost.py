@@ -14,7 +14,7 @@ def training_flops(trial: Trial, steps: int | None = None) -> float:
     """Of the first `steps` steps, or of all."""
     train, left = trial.train, trial.train.steps if steps is None else steps
     optimizer = {"adam": 0, "muon": 300, "soap": 500}[train.optimizer] * trial.model.width**3
-    flops = left * trial.model.layers * optimizer
+    flops: float = left * trial.model.layers * optimizer
     for length, examples in schedule.stages(train):
         flops += min(length, left) * 3 * train.batch * forward_flops(trial, examples)
         left -= min(length, left)

@@ -75,7 +75,7 @@ def _build(point: Point, kinds: Kinds) -> Job:
         given[prefix][name] = value
     del given["task"]["kind"], given["backbone"]["kind"]
 
-    def section(kind: type[Section]) -> Any:
+    def section(kind: Any) -> Any:
         return _section(kind, tuple(given[kind.prefix].items()))
 
     trial = Trial(

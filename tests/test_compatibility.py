@@ -1,0 +1,56 @@
+"""Ids never change, and a folder of format 1 always opens."""
+
+import hashlib
+import json
+import shutil
+
+import pandas as pd
+from helpers import ROOT
+
+import cotsweep
+from cotsweep.plugins.loading import Source
+from cotsweep.spec import DeepLinear, Eval, Model, ReluMlp, Train, Trial
+
+EXAMPLE = ROOT / "examples/results"
+
+
+def test_the_scheme_of_ids():
+    def by_hand(text):
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    assert Eval(prompts=50, examples=7).id == by_hand('{"examples":7,"prompts":50,"seed":0}')
+    assert Source("any.py", "a = 1  # one\n\nb = 2\n").hash == by_hand(r'"a = 1\nb = 2"')
+    assert Trial().id == "fd54b1eb50203f8a"
+
+
+def test_spellings_of_one_model_share_an_id_and_nothing_else_does():
+    assert (
+        Trial(task=ReluMlp(widths=(8,)), train=Train(matrix_lr=1), model=Model(lookback=0)).id
+        == Trial().id
+    )
+    linear = [
+        Trial(task=DeepLinear(), mode=mode).id for mode in ("cot_1", "icl", "cot_6", "cot_io")
+    ]
+    assert linear[0] == linear[1] != linear[2] == linear[3]
+    changes = [{}, {"precision": "bf16"}, {"noise": 0.1}, {"position_rate": 0}, {"steps": 9}]
+    assert len({Trial(train=Train(**change)).id for change in changes}) == len(changes)
+
+
+def test_the_example_folder_keeps_its_ids():
+    for row in pd.read_parquet(EXAMPLE / "trials").itertuples():
+        assert Trial.from_config(json.loads(row.config)).id == row.trial
+    for row in pd.read_parquet(EXAMPLE / "evals").itertuples():
+        assert Eval(**json.loads(row.config)).id == row.eval
+
+
+def test_the_example_folder_is_the_paper_as_the_sweeps_stand_and_the_gallery_has_its_verdicts(cli):
+    assert sum(path.stat().st_size for path in EXAMPLE.rglob("*") if path.is_file()) < 5e6
+    shutil.copytree(EXAMPLE, "results")
+    plan = json.loads(cli("plan", "paper", "--scale=laptop", "--json").out)
+    assert [trial["state"] for trial in plan["trials"]] == ["done"] * 44
+    assert cotsweep.load_history("results", scale="laptop")["trial"].nunique() >= 44
+    assert cli("report", "--scale=laptop").status == 0
+    verdicts = pd.read_parquet("results/claims/report-laptop.parquet").drop_duplicates("claim")
+    gallery = (ROOT / "docs/gallery.md").read_text()
+    for row in verdicts.itertuples():
+        assert f"| {row.claim} | {row.statement} | **{row.verdict}** |" in gallery

@@ -1,0 +1,50 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from helpers import ROOT
+
+import cotsweep
+from cotsweep.cli import COMMANDS
+from cotsweep.sweep.keys import Vocabulary
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_tutorial_runs_as_written_but_at_smoke_scale(cli):
+    for language, text in blocks("docs/tutorial.md"):
+        if language != "sh":
+            Path(text.split()[1]).write_text(text)
+            continue
+        for program, *words in map(shlex.split, text.replace("laptop", "smoke").splitlines()):
+            if program == "python":
+                subprocess.run([sys.executable, *words], check=True)
+            else:
+                assert cli(*words).status == 0
+    assert len(cotsweep.load_trials("results")) == 9
+    assert len(list(Path("results/figures").glob("*.png"))) == 3
+    assert Path("wrong-steps.png").exists()
+
+
+def test_every_sweep_in_the_docs_and_examples_resolves(cli, write):
+    pages = ["README.md", "docs/sweeps.md", "docs/extending.md"]
+    texts = [text for page in pages for language, text in blocks(page) if language == "yaml"]
+    examples = [path for path in ROOT.glob("examples/*.yaml") if path.stem != "kuberay"]
+    for sweep in [write(text, f"{index}.yaml") for index, text in enumerate(texts)] + examples:
+        assert cli("plan", sweep).status == 0
+
+
+def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
+    fields, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("sweeps", "commands"))
+    assert [key for key in Vocabulary().known() if f"`{key}`" not in fields] == []
+    assert [name for name in COMMANDS if f"`cotsweep {name}" not in commands] == []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / (file or page.name)).exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
