@@ -11,6 +11,7 @@ import psutil
 import pytest
 from cluster import KEYS, LOCAL, Bucket, Cluster, free_port
 from helpers import assert_same_results, finished, kill, snapshot, started, wait_for
+from pyarrow import fs
 
 import cotsweep
 from cotsweep.store import Store
@@ -49,11 +50,11 @@ def test_a_job_scales_up_from_zero_outlives_its_client_and_scales_down(
         job = client.stdout.readline().split()[1].rstrip(".")
         client.send_signal(signal.SIGINT)
         assert f"cotsweep attach {job}" in client.communicate(timeout=60)[0]
-    wait_for(lambda: len(cluster.workers()) == 2)
+    wait_for(lambda: len(cluster.workers()) == 2, pause=0.5)
     status, output = finished("attach", *at, env=cluster.env)
     assert status == 0, output
     assert "Scale: paper, because a GPU is in reach" in output
-    wait_for(lambda: not cluster.workers())
+    wait_for(lambda: not cluster.workers(), pause=0.5)
 
     Store(uri).files.delete("figures/sweep-paper.png")
     assert cli("figures", "--results", uri).status == cli("pull", uri).status == 0
@@ -83,7 +84,7 @@ def test_a_run_is_not_submitted_twice_and_cancel_checkpoints_it(tiny, cluster, b
     ]
     with started(*words, env=cluster.env) as client:
         job = load_sweeps(["sweep.yaml"])[0].jobs[0].id
-        wait_for(lambda: f"{job}.json" in names(uri, "running"))
+        wait_for(lambda: f"{job}.json" in names(uri, "running"), pause=1)
         with started(*words, env=cluster.env) as second:
             assert "under way" in second.stdout.readline()
         assert finished("cancel", *at, env=cluster.env)[0] == 0
@@ -135,7 +136,7 @@ def strike(fault, cluster, bucket, driver, dice):
         bucket.down = False
         return True
     victims = {
-        "worker": lambda: cluster.processes("ray::JobTrainable"),
+        "worker": lambda: cluster.processes("Trainable"),
         "node": cluster.workers,
         "driver": lambda: [driver],
     }[fault]()
@@ -162,21 +163,20 @@ def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
     ]
 
     def stored_steps():
-        return {
-            name
-            for trial in names(uri, "checkpoints")
-            for name in names(uri, f"checkpoints/{trial}")
-        }
+        files = Store(uri).files
+        found = files.system.get_file_info(fs.FileSelector(f"{files.root}/checkpoints", True, True))
+        return {info.path for info in found}
 
     seeds, status = 0, 0
     while faults or status != 0:
         seeds += 2 * (status == 0)  # the work must outlast the faults
+        assert seeds <= 8 * rounds, f"never found a {faults[-1]} to strike"
         tiny(SOAK + f"seeds: {[*range(seeds)]}")
         with started(*words, env=cluster.env) as driver:
             while faults and driver.poll() is None:
                 if dice.random() < 0.6:  # or else it strikes while processes are starting
                     before = stored_steps()
-                    wait_for(lambda: stored_steps() - before or driver.poll() is not None, 200)  # noqa: B023
+                    wait_for(lambda: stored_steps() - before or driver.poll() is not None, 200, 1)  # noqa: B023
                 time.sleep(dice.uniform(0, 2))
                 if driver.poll() is None and strike(faults[-1], cluster, bucket, driver, dice):
                     print(faults.pop(), end=" ", flush=True)

@@ -44,7 +44,8 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
     assert [name for name in COMMANDS if f"`cotsweep {name}" not in commands] == []
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (target := page.parent / (file or page.name)).exists(), (page, file)
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

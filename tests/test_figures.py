@@ -83,3 +83,10 @@ def test_a_name_stays_text(cli, tiny):
     page = next(Path("results").glob("*.html")).read_text()
     assert "<b>" not in page
     assert "&lt;b&gt;$x^$" in page
+
+
+def test_perturbed_prompts_are_never_shown_or_judged_as_the_papers_figure(cli):
+    cli("run", "fig3", "--scale=smoke", "--set=eval.input_scale=2")
+    (numbers,) = Path("results/figures").glob("*.csv")
+    assert set(pd.read_csv(numbers)["title"]) == {"input_scale = 2"}
+    assert "17 not run" in cli("report").out

@@ -3,6 +3,7 @@
 import http.server
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import threading
@@ -10,15 +11,33 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import COMMAND, assert_same_results, finished, kill, started, still_running, wait_for
+from conftest import call
+from helpers import (
+    COMMAND,
+    TINY,
+    assert_same_results,
+    finished,
+    kill,
+    started,
+    still_running,
+    wait_for,
+)
 
-LONGER = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 900, optimizer: soap}}"
+LONGER = TINY.replace("steps: 6", "steps: 700") + "grid: {mode: [icl, cot_io]}\n"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    (folder / "sweep.yaml").write_text(LONGER)
+    call("run", folder / "sweep.yaml", "--results", folder / "results")
+    return folder / "results"
 
 
 @pytest.fixture
-def sweep(cli, tiny):
-    cli("run", tiny(LONGER), "--results", "unbroken")
-    return ["run", "sweep.yaml", "--gpus-per-trial=0"]
+def sweep(write, unbroken):
+    shutil.copytree(unbroken, "unbroken")
+    return ["run", write(LONGER), "--gpus-per-trial=0"]
 
 
 def checkpoints():
@@ -79,7 +98,7 @@ def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(sweep, tmp_path)
             Path("sweep.yaml").write_text("edited: [in mid-run")
             family = [process, *process.children(recursive=True)]
             sockets = [c for member in still_running(family) for c in member.net_connections()]
-            worker = next(p for p in family if p.cmdline()[:1] and "JobTrainable" in p.cmdline()[0])
+            worker = next(p for p in family if p.cmdline()[:1] and "Trainable" in p.cmdline()[0])
             worker.kill()
             output = process.communicate(timeout=200)[0]
         proxy.shutdown()
@@ -88,37 +107,37 @@ def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(sweep, tmp_path)
         c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == psutil.CONN_LISTEN
     } == {"127.0.0.1"}
     assert not asked
+    assert "a worker was lost" in output
     assert "ray" not in output.lower(), output
     assert not still_running(family)
     assert_same_results("results", "unbroken")
 
 
 @pytest.mark.parametrize("runner", ["local", "tune"])
-def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(write, runner):
+def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(tiny, write, runner):
     write(
         """
         import os
+        import sys
+
         import cotsweep
 
-        class Crashing(cotsweep.Task):
+        if "cotsweep.commands.run" not in sys.modules:  # in a worker
+            os._exit(9)
+
+        class Crashing(cotsweep.Backbone):
             kind = "crashing"
 
-            def chain(self, x, generator):
-                if self.d == 2 and len(x) == 5:  # a training batch
-                    os._exit(9)
-                return [x, -x]
+            def build(self, gpt2):
+                return gpt2.ln_f
     """,
         "crashing.py",
     )
-    name = write("""
-        code: crashing.py
-        set: {task.kind: crashing, model.size: 1/1/8, train: {steps: 2, batch: 5, examples: 3}}
-        grid: {task.d: [2, 3], eval.prompts: 20, history.prompts: 20}
-    """)
-    status, output = finished("run", name, "--runner", runner, "--gpus-per-trial=0")
+    sweep = tiny("code: crashing.py\ngrid: {backbone.kind: [crashing, gpt2]}")
+    status, output = finished("run", sweep, "--runner", runner, "--gpus-per-trial=0")
     assert status == 1
-    assert "failed: icl d=2: its process died" in output
-    assert "done icl d=3" in output
+    assert "failed: cot_io crashing: its process died" in output
+    assert "done cot_io gpt2" in output
 
 
 def test_a_terminal_gets_one_live_table(tiny):

@@ -46,7 +46,9 @@ class Display:
         job, now = progress.job, time.monotonic()
         with self.lock:
             if progress.state == "waiting":
-                progress = dataclasses.replace(self.latest[job], state="waiting", notes=())
+                progress = dataclasses.replace(
+                    self.latest[job], state="waiting", notes=progress.notes
+                )
                 self.began.pop(job, None)
             elif not progress.ended:
                 when, share = self.began.setdefault(job, (now, progress.share))

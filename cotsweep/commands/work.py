@@ -146,7 +146,9 @@ class Work:
             }
             for job, name in zip(sweep.jobs, names, strict=True)
         ]
+        # The paper's figures and claims are about true prompts.
+        figure = None if any(e.perturbed for job in sweep.jobs for e in job.evals) else sweep.figure
         overrides = list(sweep.overrides)
         return Request(
-            sweep.name, sweep.source, sweep.scale, overrides, sweep.figure, time.time(), trials
+            sweep.name, sweep.source, sweep.scale, overrides, figure, time.time(), trials
         )

@@ -12,6 +12,7 @@ from cotsweep.selection import Selection, pick
 from cotsweep.spec import Eval
 
 MAX_PANELS, MAX_CURVES = 12, 20
+TRUE_PROMPTS = "true prompts"
 REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
 
 
@@ -36,7 +37,7 @@ def _questions(frame: pd.DataFrame) -> pd.Series:
         settings = Eval(**{name: row[f"eval.{name}"] for name in Eval.fields()})
         asked = [name for name in settings.identity if name not in Eval().identity]
         labels = [field_label(name, row[f"eval.{name}"]) for name in asked]
-        named[row["eval"]] = ", ".join(labels) or "true prompts"
+        named[row["eval"]] = ", ".join(labels) or TRUE_PROMPTS
     return frame["eval"].map(named)
 
 
@@ -64,7 +65,7 @@ def data(run: Selection) -> pd.DataFrame:
     plain = {f"eval.{name}" for name in Eval().identity}
     columns = [c for c in varying(configs) if not c.startswith("eval.") or c in plain]
     columns = ["mode", *(c for c in columns if c != "mode")][configs["mode"].nunique() == 1 :]
-    columns += ["question"] * (configs["question"].nunique() > 1)
+    columns += ["question"] * ({*configs["question"]} != {TRUE_PROMPTS})
     # Colour goes to the mode or the first field, and a panel to each value of the rest.
     within = [column for column in columns[:1] if column != "question"]
     while len(_groups(configs, across := [c for c in columns if c not in within])) > MAX_PANELS:

@@ -55,6 +55,8 @@ def _init(**options: Any) -> None:
     import ray
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+    # Or else Ray prints a paragraph for each lost worker, whatever `log_to_driver` says.
+    ray._private.worker._worker_logs_enabled = False
     AuthenticationTokenLoader.instance().reset_cache()  # an earlier Ray had another token
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -31,10 +31,10 @@ def main() -> None:
         orders.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
-    from cotsweep.worker import Attempt  # slow, so it comes after the signal handlers
-
     while not stop.is_set() and (order := orders.get()):
         job, results, placement = pickle.loads(order)
+        from cotsweep.worker import Attempt  # slow, so it comes after the signal handlers
+
         attempt = Attempt(job, results, placement, stop)
         while not attempt.last.ended:
             progress = attempt.advance(REPORT_SECONDS)

@@ -39,9 +39,9 @@ class JobTrainable(tune.Trainable):
             return {"node": node, "done": bool(self.config.get("abandoned"))}
         self.busy = True
         if self.attempt is None:
+            job, results, placement = pickle.loads(self.order)
             from cotsweep.worker import Attempt
 
-            job, results, placement = pickle.loads(self.order)
             self.attempt = Attempt(job, results, placement, self.stopping)
         progress = self.attempt.advance(REPORT_SECONDS)
         self.busy = False

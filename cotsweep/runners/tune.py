@@ -22,6 +22,7 @@ from cotsweep.runners.trainable import JobTrainable
 from cotsweep.store import Store
 
 EXPLAIN_WAIT_SECONDS = 30.0
+LOST_NOTE = "a worker was lost, so its trial resumes from its checkpoint"
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
@@ -64,7 +65,7 @@ class Reporter(tune.Callback):
     ) -> None:
         job, error = trial.config["job"], trial.get_pickled_error()
         node, text = self.nodes.pop(job, None), str(error)
-        self.orders.report(Progress(job, "waiting"))
+        self.orders.report(Progress(job, "waiting", notes=(LOST_NOTE,)))
         if (
             getattr(error, "preempted", False)
             or "node has died" in text
