@@ -8,8 +8,10 @@ import yaml
 from helpers import ROOT
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from cotsweep.runners.cluster import possible_nodes
+from cotsweep.progress import Placement
+from cotsweep.runners.cluster import Cluster, possible_nodes
 from cotsweep.runners.orders import Limits, Node, place
+from cotsweep.runners.tune import pending_trials
 from cotsweep.sweep import load_sweeps
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
@@ -59,3 +61,9 @@ def test_the_gpus_that_the_autoscaler_could_add_count_and_cards_are_shared_by_me
     jobs = load_sweeps(["fig4"], "paper", ["mode=cot_io"])[0].jobs
     assert [place(job, nodes, Limits()).gpus for job in jobs] == [0.25, 0.25, 1]
     assert place(jobs[0], nodes, Limits(gpus_per_trial=0.1)).gpus == 0.1
+
+
+def test_enough_trials_are_pending_to_fill_a_large_cluster():
+    cluster = Cluster([Node(0), *[Node(4, 1)] * 100], complete=True, private=False)
+    assert pending_trials([Placement(gpus=0.25)] * 1000, cluster) == 400
+    assert pending_trials([Placement(gpus=1)] * 1000, cluster) == 100

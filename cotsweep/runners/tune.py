@@ -6,6 +6,7 @@ import pickle
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from cotsweep.errors import InputError
 from cotsweep.progress import Placement, Progress
 from cotsweep.runners.cluster import Cluster, environment
-from cotsweep.runners.orders import Orders, check_fits, place
+from cotsweep.runners.orders import Node, Orders, check_fits, place
 from cotsweep.runners.trainable import JobTrainable
 from cotsweep.store import Store
 
 EXPLAIN_WAIT_SECONDS = 30.0
+PENDING_IF_UNKNOWN = 256
 LOST_NOTE = "a worker was lost, so its trial resumes from its checkpoint"
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -127,15 +129,26 @@ def check_shared(store: Store, cluster: Cluster) -> None:
                 )
 
 
-def capacity(placement: Placement, cluster: Cluster) -> int:
-    """How many such jobs the cluster could ever run at once."""
-    by_gpus = (
-        node.gpus / placement.gpus if placement.gpus else node.cpus for node in cluster.nodes
-    )
-    return sum(
-        int(min(n.cpus / placement.threads, most))
-        for n, most in zip(cluster.nodes, by_gpus, strict=True)
-    )
+def pending_trials(placements: Sequence[Placement], cluster: Cluster) -> int:
+    """Pending trials are what the autoscaler sees, so there must be enough to fill the cluster.
+
+    More only slow Tune down.
+    """
+
+    def fitting(placement: Placement, node: Node) -> int:
+        by_gpus = node.gpus / placement.gpus if placement.gpus else node.cpus
+        return int(min(node.cpus / placement.threads, by_gpus))
+
+    most = max(sum(fitting(p, node) for node in cluster.nodes) for p in set(placements))
+    return min(len(placements), most if cluster.complete else max(most, PENDING_IF_UNKNOWN))
+
+
+def _wait_note(first: Placement, cluster: Cluster) -> str:
+    if cluster.private:
+        return ""
+    unknown = "the cluster's node types are unknown, so one may never come"
+    outlook = "the autoscaler has been asked for one" if cluster.complete else unknown
+    return f"waiting for a node with {first.threads} free CPUs and {first.gpus:g} GPUs; {outlook}"
 
 
 def run_on(cluster: Cluster, orders: Orders) -> None:
@@ -152,26 +165,11 @@ def run_on(cluster: Cluster, orders: Orders) -> None:
         }
         for job, p in zip(orders.jobs, placements, strict=True)
     ]
-    # Pending trials are what the autoscaler sees, so there must be enough to fill the cluster;
-    # more only slow Tune down.
-    pending = max(capacity(placement, cluster) for placement in set(placements))
-    pending = min(len(configs), pending if cluster.complete else max(pending, 64))
-    first = placements[0]
-    wait_note = (
-        ""
-        if cluster.private
-        else (
-            f"waiting for a node with {first.threads} free CPUs and {first.gpus:g} GPUs; "
-            + (
-                "the autoscaler has been asked for one"
-                if cluster.complete
-                else "the cluster's node types are unknown, so one may never come"
-            )
-        )
-    )
     for name in ("ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
+    settings = TUNE_SETTINGS | {
+        "TUNE_MAX_PENDING_TRIALS_PG": str(pending_trials(placements, cluster))
+    }
     with tempfile.TemporaryDirectory() as scratch, environment(settings), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tune.Tuner(
@@ -188,7 +186,7 @@ def run_on(cluster: Cluster, orders: Orders) -> None:
                 storage_path=scratch,
                 verbose=0,
                 stop=StopOnRequest(orders),
-                callbacks=[Reporter(orders, wait_note)],
+                callbacks=[Reporter(orders, _wait_note(placements[0], cluster))],
                 failure_config=tune.FailureConfig(max_failures=-1),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
