@@ -1,4 +1,4 @@
-"""A sparse chain: each step picks a few coordinates of the one before, with random signs."""
+"""A sparse chain: each step picks a few coordinates of the one before, and flips some."""
 
 import torch
 
@@ -24,4 +24,6 @@ class Sparse(cotsweep.Task):
             signs = torch.randn(prompts, 1, width, generator=generator).sign()
             gain = (inputs / width) ** 0.5  # keeps E|step|^2 = d, so that predicting 0 scores 1
             chain.append(gain * signs * chain[-1].take_along_dim(picked, dim=2))
+            if len(chain) == 2 <= self.depth:  # the first step keeps only what is positive
+                chain[1] = 2**0.5 * chain[1].relu()
         return chain

@@ -90,7 +90,8 @@ def draw(data: pd.DataFrame) -> Figure:
     best = means.groupby("panel").rank(method="first") <= MAX_CURVES
     shown = data[pd.MultiIndex.from_frame(data[["panel", "series"]]).isin(best[best].index)]
     cut = "" if best.all() else f" (the best {MAX_CURVES} curves of a panel; the CSV has all)"
-    figure, axes = drawing.panels(shown, f"Composed risk{cut}", columns=3)
+    columns = 2 if shown["panel"].nunique() == 4 else 3
+    figure, axes = drawing.panels(shown, f"Composed risk{cut}", columns)
     for panel, title in shown.groupby("panel")["title"].first().items():
         drawing.curves(axes[panel], shown, panel, title)
         axes[panel].set_ylim(top=1.05 * shown["high"].max())  # one scale, so that panels compare

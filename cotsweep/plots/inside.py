@@ -60,7 +60,7 @@ def _heat(axes: Axes, cells: pd.DataFrame, panel: str) -> None:
     axes.set_title(panel, loc="left", size=9.5)
     axes.tick_params(axis="y", rotation=0)
     if is_attention:
-        axes.set(xlabel="step of earlier examples, or own example", ylabel="block.head")
+        axes.set(xlabel="earlier examples' step, or own", ylabel="block.head")
     else:
         axes.set(xlabel="step that is read", ylabel="blocks passed")
 
