@@ -28,8 +28,12 @@ def data(run: Selection) -> pd.DataFrame:
 
 
 def draw(data: pd.DataFrame) -> Figure:
-    lines, drops = data[data["series"] != DROP], data["x"][data["series"] == DROP].unique()
-    figure, axes = plots.panels(lines, "Figure 7. Each layer is learned, and filtered, on its own")
+    drops = data["x"][data["series"] == DROP]
+    # The layers are shown until well after the last has dropped; the CSV has all of training.
+    all_dropped = len(drops) == data["panel"].nunique() - 1
+    until = max(data["x"].max() / 10, 2 * drops.max()) if all_dropped else data["x"].max()
+    lines, drops = data[(data["series"] != DROP) & (data["x"] <= until)], drops.unique()
+    figure, axes = plots.panels(data, "Figure 7. When each layer is learned, and if it filters")
     first_tenth = lines["x"][lines["panel"] == "a"].max()
     for index, step in enumerate(sorted(drops[drops <= first_tenth])):
         axes["a"].axvline(step, color="0.5", linestyle=":", label=None if index else DROP)

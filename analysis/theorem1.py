@@ -21,7 +21,7 @@ def data(run: Selection) -> pd.DataFrame:
         parts += [
             plots.lines("a", pick(rows, n=rows["n"].max()), label, STEPS, color=color),
             plots.lines("b", pick(rows, most), label, color=color).assign(threshold=max(d, k)),
-            plots.lines("b", exact, f"{label}, Bayes", color=color, dash="dotted"),
+            plots.lines("b", exact, f"Bayes, {d}, {k}", color=color, dash="dotted"),
         ]
     return pd.concat(parts)
 

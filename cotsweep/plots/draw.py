@@ -75,11 +75,19 @@ def curves(
         x = points["x"].astype(float)
         look = {"color": color, "linestyle": DASHES[dash], "label": series, **line}
         seaborn.lineplot(x=x, y=points["risk"], estimator=None, legend=False, ax=axes, **look)
-        axes.fill_between(x, points["low"], points["high"], color=color, alpha=0.15, linewidth=0)
+        # On a log scale, a band that reaches zero is drawn upwards only.
+        low = points["low"].mask(
+            (points["low"] <= 0) & (axes.get_yscale() == "log"), points["risk"]
+        )
+        axes.fill_between(x, low, points["high"], color=color, alpha=0.15, linewidth=0)
     if axes.get_yscale() == "linear":
         axes.set_ylim(bottom=-0.02)
     if axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":  # the default labels need math text, which is off
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
     _finish(axes, panel, title, xlabel, ylabel)
 
 
