@@ -9,6 +9,8 @@ constexpr long LANES = 8;
 #else
 constexpr long LANES = 4;
 #endif
+constexpr int GROUP = 4;          // examples at once, whose sums do not wait for each other
+constexpr float SETTLED = 1e-6f;  // a step this short is near rounding, and ends the descent
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int Ints __attribute__((vector_size(4 * LANES)));
 
@@ -24,16 +26,26 @@ extern "C" void descend(const float *x, const float *outputs, const float *start
         for (long i = 0; i < WIDTH; i++) weights[i] = start[(prompt * neurons + neuron) * WIDTH + i] - Vec{};
         for (long step = 0; step < steps; step++) {
           Vec pull[WIDTH] = {};
-          for (int example = 0; example < end - 1; example++) {
-            const long row = prompt * examples + example;
-            Vec z{};
+          for (int example = 0; example < end - 1; example += GROUP) {
+            const float *rows[GROUP];
+            Vec z[GROUP] = {};
+            for (int g = 0; g < GROUP; g++) rows[g] = x + (prompt * examples + std::min<long>(example + g, end - 1)) * WIDTH;
 #pragma GCC unroll 32
-            for (long i = 0; i < WIDTH; i++) z += weights[i] * x[row * WIDTH + i];
-            Vec miss = (Vec)((Ints)(outputs[row * neurons + neuron] - z) & (z > 0) & (n > example));
+            for (long i = 0; i < WIDTH; i++)
+              for (int g = 0; g < GROUP; g++) z[g] += weights[i] * rows[g][i];
+            for (int g = 0; g < GROUP; g++) {
+              const float output = outputs[(rows[g] - x) / WIDTH * neurons + neuron];
+              z[g] = (Vec)((Ints)(output - z[g]) & (z[g] > 0) & (n > example + g));
+            }
 #pragma GCC unroll 32
-            for (long i = 0; i < WIDTH; i++) pull[i] += miss * x[row * WIDTH + i];
+            for (long i = 0; i < WIDTH; i++)
+              for (int g = 0; g < GROUP; g++) pull[i] += z[g] * rows[g][i];
           }
-          for (long i = 0; i < WIDTH; i++) weights[i] += rate * pull[i];
+          Vec moved{};
+          for (long i = 0; i < WIDTH; i++) weights[i] += pull[i] *= rate, moved += pull[i] * pull[i];
+          bool settled = true;
+          for (long lane = 0; lane < LANES; lane++) settled &= moved[lane] < SETTLED * SETTLED;
+          if (settled) break;
         }
         for (long lane = 0; lane < end - first; lane++)
           for (long i = 0; i < WIDTH; i++)

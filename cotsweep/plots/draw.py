@@ -86,7 +86,9 @@ def curves(
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     for axis in (axes.xaxis, axes.yaxis):
         if axis.get_scale() == "log":  # the default labels need math text, which is off
-            axis.set_major_formatter("{x:g}")
+            axis.set_major_formatter(
+                lambda x, _: f"{x:g}" if x > 0.005 else f"1e{math.log10(x):.0f}"
+            )
             axis.set_minor_formatter("")
     _finish(axes, panel, title, xlabel, ylabel)
 
