@@ -81,6 +81,7 @@ MANY = str(list(range(1, 101)))
         ("grid:\n  mode: []", 2, ["mode", "no values"]),
         ("# nothing", 1, ["empty"]),
         ("grid:\n\tmode: [icl]", 2, ["tab"]),
+        ("```yaml\ngrid: {mode: icl}", 1, ["not valid YAML", "```yaml"]),
         ("include: absent.yaml", 1, ["absent.yaml"]),
         ("include: sweep.yaml", 1, ["circular"]),
         ("set: !!python/object/apply:os.mkdir [ran]", 1, ["tag"]),

@@ -88,7 +88,10 @@ def parse(text: str, source: str, numbered: bool = True) -> Node:
         line = error.problem_mark.line if error.problem_mark else 0
         written = "".join(text.splitlines()[line : line + 1])
         tabbed = "\t" in written[: len(written) - len(written.lstrip())]
-        problem = "a tab is used for indentation; use spaces" if tabbed else error.problem
+        quoted = (
+            f"{error.problem}, in '{written.strip()[:60]}'" if written.strip() else error.problem
+        )
+        problem = "a tab is used for indentation; use spaces" if tabbed else quoted
         Place(source, numbered * (line + 1)).refuse(f"not valid YAML: {problem}")
     except yaml.YAMLError as error:
         Place(source).refuse(f"not valid YAML: {str(error).splitlines()[0]}")
