@@ -94,10 +94,9 @@ def _summarise(work: Work, outcome: Outcome) -> None:
     contents = work.store.contents()
     finished = [job for job in work.jobs if not contents.missing(job)]
     pairs = [(job, settings) for job in finished for settings in job.evals]
-    asked = {settings for _, settings in pairs}
-    fields = [name for name in Eval.fields() if len({e.config[name] for e in asked}) > 1]
     rows = []
     for job, settings in pairs[:SUMMARY_ROWS]:
+        fields = [f for f in Eval.fields() if len({e.config[f] for e in job.evals}) > 1]
         risks = work.store.read_table("risks", [f"{job.id}-{settings.id}"]).to_pylist()
         curve = [row for row in risks if row["probe"] == "composed"]
         mean = statistics.fmean(row["risk"] for row in curve[1:])
