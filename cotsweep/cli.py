@@ -24,7 +24,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--checkpoint-seconds": dict(type=float, metavar="S", help="between checkpoints (default 30)"),
     "--checkpoints": dict(action="store_true", help="copy the models too"),
     "--seeds": dict(type=int, default=1, metavar="N", help="for the time to a target risk"),
-    "--patience": dict(type=float, default=90, metavar="S", help="for each run to that target"),
+    "--patience": dict(type=float, default=60, metavar="S", help="for each run to that target"),
     "--threads": dict(type=int, default=1, metavar="N", help="for both implementations"),
 }
 SELECTING = ["--results", "--scale", "--set"]

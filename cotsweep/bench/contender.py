@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from cotsweep.bench.plain import PlainTrainer
+from cotsweep.core.model import ChainModel
 from cotsweep.core.tasks import Chain, draw, seeded, squared_error
 from cotsweep.core.train import Trainer
 from cotsweep.progress import Placement
@@ -56,15 +57,23 @@ class Contender:
         errors = squared_error(answers if self.plain else answers[1][-1], chain[-1])
         return seconds, (errors.mean(0) / self.trainer.trial.task.d).tolist()
 
+    def _risk_at_end(self) -> float:
+        """Both sides' weights are scored by cotsweep's model, which is quicker."""
+        judge, chain = ChainModel(self.trainer.trial).to(self.device), self._chain(RISK_PROMPTS)
+        vocabulary = {"backbone.wte.weight": judge.backbone.wte.weight}
+        judge.load_state_dict(self.trainer.model.state_dict() | vocabulary)
+        answers = judge.predict([step[:, :-1] for step in chain], chain[0][:, -1])
+        return float(squared_error(answers, chain[-1][:, -1]).mean()) / judge.trial.task.d
+
     def train_to(self, trial: Trial, risk: float, patience: float) -> dict[str, Any]:
         """Trains until the composed risk at N is this low. Looking at the risk is not timed."""
         self.start(trial)
         seconds, reached = 0.0, False
         while not reached and seconds < patience and self.trainer.step < trial.train.steps:
-            steps = max(10, int(self.trainer.step * (CHECK_GROWTH - 1)))
+            steps = max(20, int(self.trainer.step * (CHECK_GROWTH - 1)))
             steps = min(steps, trial.train.steps - self.trainer.step)
             seconds += steps * self.step_seconds(steps)
-            reached = self.curve(RISK_PROMPTS)[1][-1] <= risk
+            reached = self._risk_at_end() <= risk
         return {"seconds": seconds, "steps": self.trainer.step, "reached": reached}
 
     def matmul_flops(self, precision: str) -> float:

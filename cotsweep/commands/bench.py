@@ -17,13 +17,13 @@ from cotsweep.progress import Placement
 from cotsweep.spec import Train, Trial, cost
 from cotsweep.sweep import load_sweeps
 
-ROUNDS = 5
+ROUNDS = 3
 CURVE_PROMPTS = 4
 TARGET_RISK = 0.1
 STEP_TRIAL = Trial(train=Train(curriculum="none"))  # the paper's, with its longest prompts
 # A problem that the published recipe can solve in minutes.
-SMALL_PROBLEM = ["mode=cot_io", "task.d=2", "task.k=2", "model.size=2/2/32", "train.examples=12"]
-SMALL_STEPS = "train.steps=400"
+SMALL_PROBLEM = ["mode=cot_io", "task.d=2", "task.k=2", "model.size=2/2/32", "train.examples=20"]
+SMALL_RECIPE = ["train.steps=600", "train.curriculum=none"]
 
 Ask = Callable[..., Any]  # calls a method of a `Contender` in its process
 _contender: list[Any] = []
@@ -52,7 +52,9 @@ def _curves(contenders: dict[str, Ask]) -> dict[str, Any]:
     for ask in contenders.values():
         ask("start", STEP_TRIAL)
     contenders["cotsweep"]("curve", 1)  # builds the kernels
-    rounds = [{n: ask("curve", CURVE_PROMPTS) for n, ask in contenders.items()} for _ in range(3)]
+    rounds = [
+        {n: ask("curve", CURVE_PROMPTS) for n, ask in contenders.items()} for _ in range(ROUNDS)
+    ]
     seconds = {name: statistics.median(r[name][0] for r in rounds) for name in contenders}
     pairs = zip(*(risks for _, risks in rounds[0].values()), strict=True)
     return {
@@ -86,7 +88,7 @@ def _steps(contenders: dict[str, Ask], steps: int) -> dict[str, Any]:
 
 
 def _to_target(contenders: dict[str, Ask], seeds: int, patience: float) -> dict[str, Any]:
-    recipes = {"cotsweep": ("laptop", [SMALL_STEPS]), "plain": ("paper", [])}
+    recipes = {"cotsweep": ("laptop", SMALL_RECIPE), "plain": ("paper", [])}
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in recipes}
     for seed in range(seeds):
         for name, (scale, more) in recipes.items():
