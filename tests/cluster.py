@@ -141,6 +141,10 @@ class Cluster:
             "--num-cpus=0",
             "--num-gpus=0",
             f"--port={port}",
+            # Other tests run a Ray meanwhile, so no port is left at its default.
+            f"--dashboard-agent-listen-port={free_port()}",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
             f"--dashboard-port={dashboard}",
             f"--object-store-memory={100 * 2**20}",
             f"--autoscaling-config={path}",

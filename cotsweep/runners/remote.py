@@ -53,6 +53,8 @@ class Jobs:
                 f"the cluster at {self.address} wants its token: set RAY_AUTH_TOKEN, or copy the "
                 "head's ~/.ray/auth_token to this machine"
             ) from None
+        except RuntimeError as error:
+            raise InputError(f"the cluster at {self.address} refused: {error}") from None
         except OSError:
             raise InputError(
                 f"no Ray cluster answers at {self.address}; 'ray dashboard cluster.yaml' opens the "
