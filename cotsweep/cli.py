@@ -1,6 +1,7 @@
 """The command line. Each command's module is imported only when it is asked for."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -95,6 +96,7 @@ def _dispatch(command: str, **given: Any) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    gc.set_threshold(100_000)  # a large sweep is many small objects that all stay alive
     try:
         status = _dispatch(**vars(options))
         sys.stdout.flush()

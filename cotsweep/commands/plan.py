@@ -55,17 +55,21 @@ def _config(job: Job) -> dict[str, Any]:
 
 def _shared_settings(jobs: Sequence[Job]) -> list[str]:
     shared = flat_config(_config(jobs[0]))
-    for job in jobs:
-        for settings in job.evals:
-            config = flat_config({**job.trial.config, "eval": settings.config})
-            shared = {key: value for key, value in shared.items() if config.get(key) == value}
+    distinct = {id(s): s for job in jobs for s in (*job.trial.sections, *job.evals)}.values()
+    for section in distinct:
+        for key in [key for key in shared if key.startswith(section.prefix)]:
+            if section.config.get(key.partition(".")[2]) != shared[key]:
+                del shared[key]
+    for key in ("mode", "seed"):
+        if len({getattr(job.trial, key) for job in jobs}) > 1:
+            del shared[key]
     sections = (*jobs[0].trial.sections, jobs[0].evals[0])
     unused = {f"{s.prefix}.{name}" for s in sections for name in s.config.keys() - s.identity}
     lines: dict[str, list[str]] = {}
     for key, value in shared.items():
-        section, _, name = key.rpartition(".")
+        prefix, _, name = key.rpartition(".")
         if key not in jobs[0].trial.idle_keys | unused:
-            lines.setdefault(section or "trial", []).append(f"{name}={value_text(value)}")
+            lines.setdefault(prefix or "trial", []).append(f"{name}={value_text(value)}")
     return [f"  {section + ':':10}{' '.join(values)}" for section, values in lines.items()]
 
 
@@ -80,7 +84,7 @@ def plan(
         trials = [
             {
                 "id": job.id,
-                "name": work.names[job.id],
+                "name": work.model_names[job.id],
                 "state": state[job.id],
                 "config": _config(job),
                 "evals": [e.id for e in job.evals],
@@ -98,7 +102,7 @@ def plan(
     rows = [
         (
             job.id[:8],
-            work.names[job.id],
+            work.model_names[job.id],
             "{layers}/{heads}/{width}".format(**job.trial.model.config),
             state[job.id],
             console.duration(seconds[job.id]) if job.id in seconds else "",

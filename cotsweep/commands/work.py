@@ -51,11 +51,14 @@ class Work:
         return [BaselineJob(task=task, evals=tuple(asked)) for task, asked in evals.items()]
 
     @functools.cached_property
-    def names(self) -> dict[str, str]:
+    def model_names(self) -> dict[str, str]:
         names = trial_names([job.trial for job in self.jobs])
-        tasks = [f"baselines {n}".strip() for n in task_names([job.task for job in self.baselines])]
-        jobs: list[Job | BaselineJob] = [*self.jobs, *self.baselines]
-        return {job.id: name for job, name in zip(jobs, names + tasks, strict=True)}
+        return {job.id: name for job, name in zip(self.jobs, names, strict=True)}
+
+    @functools.cached_property
+    def names(self) -> dict[str, str]:
+        tasks = zip(self.baselines, task_names([job.task for job in self.baselines]), strict=True)
+        return self.model_names | {job.id: f"baselines {name}".strip() for job, name in tasks}
 
     @functools.cached_property
     def throughput(self) -> estimate.Throughput:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Plugin(spec.Kind):
     """Its ids hold a hash of its file, and its pickles the file itself, for any worker to run."""
 
+    checks_defaults = True
     source: ClassVar[Any]  # a `loading.Source`, set when the file is loaded
 
     def __init_subclass__(cls) -> None:

@@ -1,24 +1,44 @@
 """The arithmetic and memory that a trial needs, for ordering, packing and estimates."""
 
+import functools
+
 from cotsweep.spec import schedule
+from cotsweep.spec.settings import Train
 from cotsweep.spec.trial import Job, Trial
 
 
+def _pass_flops(trial: Trial, examples: float, squared_examples: float) -> float:
+    """The blocks' matrix products, and causal attention."""
+    period, width = len(trial.shown), trial.model.width
+    per_block = 24 * period * examples * width**2 + 2 * period**2 * squared_examples * width
+    return trial.model.layers * per_block
+
+
 def forward_flops(trial: Trial, examples: int) -> float:
-    """One pass over one prompt: the blocks' matrix products, and causal attention."""
-    tokens, width = examples * len(trial.shown), trial.model.width
-    return trial.model.layers * tokens * (24 * width**2 + 2 * tokens * width)
+    """One pass over one prompt."""
+    return _pass_flops(trial, examples, examples**2)
+
+
+@functools.lru_cache(maxsize=4096)
+def _prompt_sums(train: Train, steps: int) -> tuple[int, int]:
+    """Of the prompts' examples, and of their squares, over the first steps."""
+    total = squares = 0
+    for length, examples in schedule.stages(train):
+        taken = min(length, steps)
+        total, squares, steps = (
+            total + taken * examples,
+            squares + taken * examples**2,
+            steps - taken,
+        )
+    return total, squares
 
 
 def training_flops(trial: Trial, steps: int | None = None) -> float:
     """Of the first `steps` steps, or of all."""
-    train, left = trial.train, trial.train.steps if steps is None else steps
+    train, steps = trial.train, trial.train.steps if steps is None else steps
     optimizer = {"adam": 0, "muon": 300, "soap": 500}[train.optimizer] * trial.model.width**3
-    flops: float = left * trial.model.layers * optimizer
-    for length, examples in schedule.stages(train):
-        flops += min(length, left) * 3 * train.batch * forward_flops(trial, examples)
-        left -= min(length, left)
-    return flops
+    passes = 3 * train.batch * _pass_flops(trial, *_prompt_sums(train, steps))
+    return passes + steps * trial.model.layers * optimizer
 
 
 def evaluation_flops(job: Job) -> float:

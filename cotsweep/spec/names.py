@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cotsweep.spec.section import Section
-from cotsweep.spec.settings import Model
+from cotsweep.spec.settings import Model, Train
 from cotsweep.spec.tasks import Task
 from cotsweep.spec.trial import Trial
 
@@ -87,4 +87,6 @@ def trial_names(trials: Sequence[Trial]) -> list[str]:
 
 
 def task_names(tasks: Sequence[Task]) -> list[str]:
-    return [name.partition(" ")[2] for name in trial_names([Trial(task=task) for task in tasks])]
+    model, train = Model(), Train()
+    trials = [Trial(mode="icl", task=task, model=model, train=train) for task in tasks]
+    return [name.partition(" ")[2] for name in trial_names(trials)]

@@ -76,11 +76,13 @@ class Section:
     """Reads its values by type, checks their bounds, then calls `settle`."""
 
     prefix: ClassVar[str]
+    checks_defaults: ClassVar[bool] = False  # the built-in ones are known to be good
     idle: ClassVar[tuple[str, ...]] = ()  # an instance's fields that have no effect
 
     def __post_init__(self) -> None:
-        for name in self.fields():
-            self.assign(**{name: self.read(name, getattr(self, name))})
+        for name, (_, field) in self.fields().items():
+            if (value := getattr(self, name)) is not field.default or self.checks_defaults:
+                self.assign(**{name: self.read(name, value)})
         self.settle()
 
     def settle(self) -> None:

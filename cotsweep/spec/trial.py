@@ -69,7 +69,7 @@ class Trial:
             raise ConfigError(message, "mode", "task.depth")
         return "icl" if steps == 1 else "cot_io" if steps == depth else mode
 
-    @property
+    @functools.cached_property
     def shown(self) -> tuple[int, ...]:
         """The places in the task's chain that a prompt shows, from x (0) to y."""
         depth = len(self.task.layers)
@@ -174,7 +174,7 @@ class BaselineJob:
     task: Task
     evals: tuple[Eval, ...]
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return baseline_id(self.task)
 
