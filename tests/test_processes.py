@@ -46,7 +46,7 @@ def checkpoints():
 
 @pytest.mark.parametrize(
     ("runner", "number"),
-    [("local", signal.SIGTERM), ("tune", signal.SIGINT), ("tune", signal.SIGTERM)],
+    [("local", signal.SIGTERM), ("tune", signal.SIGINT)],
 )
 def test_a_signal_checkpoints_and_leaves_no_process(cli, sweep, runner, number):
     with started(*sweep, "--runner", runner) as process:

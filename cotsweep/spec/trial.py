@@ -166,6 +166,9 @@ class Job:
     def id(self) -> str:
         return self.trial.id
 
+    def __hash__(self) -> int:
+        return hash(self.trial.id)  # quicker than hashing every field again
+
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineJob:
