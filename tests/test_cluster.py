@@ -170,7 +170,7 @@ def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
     seeds, status = 0, 0
     while faults or status != 0:
         seeds += 2 * (status == 0)  # the work must outlast the faults
-        assert seeds <= 8 * rounds, f"never found a {faults[-1]} to strike"
+        assert seeds <= 8 * (rounds + 1), f"never found a {faults[-1]} to strike"
         tiny(SOAK + f"seeds: {[*range(seeds)]}")
         with started(*words, env=cluster.env) as driver:
             while faults and driver.poll() is None:

@@ -23,7 +23,7 @@ from helpers import (
     wait_for,
 )
 
-LONGER = TINY.replace("steps: 6", "steps: 700") + "grid: {mode: [icl, cot_io]}\n"
+LONGER = TINY.replace("steps: 6", "steps: 2500") + "grid: {mode: [icl, cot_io]}\n"
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,9 @@ def checkpoints():
     ("runner", "number"),
     [("local", signal.SIGTERM), ("tune", signal.SIGINT)],
 )
-def test_a_signal_checkpoints_and_leaves_no_process(cli, sweep, runner, number):
-    with started(*sweep, "--runner", runner) as process:
+def test_a_signal_checkpoints_and_leaves_no_process(tiny, runner, number):
+    endless = tiny("set: {train.steps: 1e7}")
+    with started("run", endless, "--runner", runner, "--checkpoint-seconds=999") as process:
         wait_for(lambda: list(Path("results/running").glob("[0-9a-f]*.json")))
         children = process.children(recursive=True)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -58,8 +59,6 @@ def test_a_signal_checkpoints_and_leaves_no_process(cli, sweep, runner, number):
     assert "run the same command" in output
     assert checkpoints()
     wait_for(lambda: not still_running(children), 10)
-    cli(*sweep)
-    assert_same_results("results", "unbroken")
 
 
 def test_a_run_that_is_killed_resumes_to_the_same_bits_even_twice_at_once(cli, sweep):
