@@ -10,8 +10,7 @@ from cotsweep.plots.render import render
 from cotsweep.selection import Selection
 from cotsweep.spec import AS_WRITTEN
 from cotsweep.store import Request, Store
-from cotsweep.sweep import locate
-from cotsweep.sweep.parse import read_sweep
+from cotsweep.sweep import member_names
 
 
 def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[str]]:
@@ -34,8 +33,7 @@ def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[s
 def _members(name: str) -> list[str]:
     """`paper` stands for its sweeps, and a file's path for its name."""
     if name in bundled.sweep_names() or Path(name).is_file():
-        file = read_sweep(locate(name))
-        return [member.path.stem for member in file.members or [file]]
+        return member_names(name)
     return [name]
 
 

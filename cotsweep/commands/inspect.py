@@ -12,7 +12,7 @@ from cotsweep.core.perturb import CHUNK, evaluation_chunks
 from cotsweep.errors import InputError
 from cotsweep.plots import draw, inside
 from cotsweep.plots.render import save
-from cotsweep.plots.style import themed
+from cotsweep.plots.style import TUNED_NOTE, themed
 from cotsweep.runners.orders import this_machine
 from cotsweep.spec import Eval, Trial
 from cotsweep.store import Store
@@ -45,7 +45,7 @@ def _inspect(store: Store, trial: Trial, name: str) -> str:
     with themed():
         figure = inside.draw(data, f"Inside {name} ({trial.id[:8]})")
         method = f"{PROMPTS} prompts, queries from n = {(settings.examples + 1) // 2} on"
-        tuned = " Tuned start with look-back heads." * (trial.model.init == "tuned")
+        tuned = TUNED_NOTE * (trial.model.init == "tuned")
         draw.stamp(
             figure,
             f"{next(iter(scales), 'stored')}; {method}; probes scored on the held-out half.{tuned}",

@@ -13,13 +13,11 @@ from cotsweep.runners.orders import Node
 from cotsweep.spec import AS_WRITTEN, NO_MODEL, BaselineJob, Eval, Job, Task, baseline_id, schedule
 from cotsweep.spec.names import task_names, trial_names
 from cotsweep.store import Request, Store, lineages
-from cotsweep.sweep import Sweep, load_sweeps, locate, merge
-from cotsweep.sweep.parse import read_sweep
+from cotsweep.sweep import Sweep, load_sweeps, member_names, merge
 
 
 def scale_last_run(store: Store, sources: Sequence[str | Path]) -> str | None:
-    files = [read_sweep(locate(source)) for source in sources]
-    names = {member.path.stem for file in files for member in file.members or [file]}
+    names = {name for source in sources for name in member_names(source)}
     return next((r.scale for r in store.requests()[::-1] if r.sweep in names), None)
 
 

@@ -55,6 +55,7 @@ def evaluate(
     task, device = model.trial.task, next(model.parameters()).device
     floats = (settings.examples + 1) * model.period * model.trial.model.width
     piece = max(1, PIECE_FLOATS // floats) if device.type == "cpu" else CHUNK
+    model.eval()
     probes = () if settings.perturbed else probes  # only composed and per-layer risk
     for index, prompts in enumerate(evaluation_chunks(task, settings)):
         steps, shown = map(model.shown, prompts)
@@ -66,7 +67,7 @@ def evaluate(
             )
             with torch.no_grad():
                 results = list(
-                    _probe(model.eval(), true, seen if settings.corrupts else None, random, probes)
+                    _probe(model, true, seen if settings.corrupts else None, random, probes)
                 )
             for probe, role, errors in results:
                 layer = task.layers[model.trial.shown[role] - 1]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cotsweep import bundled
 from cotsweep.plots import draw, generic
-from cotsweep.plots.style import themed
+from cotsweep.plots.style import TUNED_NOTE, themed
 from cotsweep.selection import Mismatch, Selection
 from cotsweep.store import Store
 
@@ -37,7 +37,7 @@ def caption(run: Selection) -> str:
         return f"{scale}. Nothing is trained; {prompts}; {over_prompts}."
     seeds = models["seed"].nunique()
     bands = f"one seed; {over_prompts}" if seeds == 1 else f"bands span {seeds} seeds"
-    tuned = " Tuned start with look-back heads." * bool((models["model.init"] == "tuned").any())
+    tuned = TUNED_NOTE * bool((models["model.init"] == "tuned").any())
     training = (
         f"{values(models, 'train.steps')} steps of {', '.join(models['train.optimizer'].unique())}"
     )

@@ -31,7 +31,8 @@ def value_text(value: Any) -> str:
 def _said(section: Section, name: str) -> Any:
     """A field's value; None where it has no effect, or only follows from the others."""
     value = getattr(section, name)
-    follows = isinstance(section, Model) and (name, value) == ("lookback", min(2, section.heads))
+    is_lookback = isinstance(section, Model) and name == "lookback"
+    follows = is_lookback and value == min(Model.lookback, section.config["heads"])
     return None if name in section.idle or follows else value
 
 

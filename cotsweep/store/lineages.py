@@ -12,8 +12,8 @@ def enrol(store: Store, trial: Trial) -> None:
 
 
 def ancestors(store: Store, trial: Trial) -> list[Saved]:
-    """Other trials' checkpoints that this one would pass through, the furthest first."""
-    found = [
+    """Other trials' checkpoints that this one would pass through."""
+    return [
         saved
         for other, train in store.notes(f"lineages/{schedule.lineage(trial)}").items()
         if other != trial.id
@@ -21,4 +21,3 @@ def ancestors(store: Store, trial: Trial) -> list[Saved]:
         if saved.step < trial.train.steps
         and schedule.same_until(Train(**train), trial.train, saved.step)
     ]
-    return sorted(found, key=lambda saved: -saved.step)

@@ -11,7 +11,7 @@ from cotsweep.sweep.grids import MAX_TRIALS
 from cotsweep.sweep.parse import read_overrides, read_sweep
 from cotsweep.sweep.resolve import merge, resolve, scale_in_effect
 
-__all__ = ["Sweep", "load_sweeps", "merge"]
+__all__ = ["Sweep", "load_sweeps", "member_names", "merge"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,12 @@ def locate(name: str | Path) -> Path:
         return bundled.sweep_path(str(name))
     problem = "is a folder, not a sweep file" if Path(name).is_dir() else "does not exist"
     raise InputError(f"'{name}' {problem}{bundled.hint(str(name))}")
+
+
+def member_names(name: str | Path) -> list[str]:
+    """The sweeps that a file stands for: those under its `sweeps:`, or else itself."""
+    file = read_sweep(locate(name))
+    return [member.path.stem for member in file.members or [file]]
 
 
 def _source(path: Path) -> str:

@@ -91,7 +91,7 @@ class TrialWork:
         began, state = time.monotonic(), saved.final_state(store, trial)
         model = ChainModel(trial).to(self.device)
         model.load_state_dict(state["model"])
-        for share in _evaluations(store, job, trial.train.steps, partial(evaluate, model.eval())):
+        for share in _evaluations(store, job, trial.train.steps, partial(evaluate, model)):
             self.evaluated = share
             yield
         if not store.has("trials", job.id):
