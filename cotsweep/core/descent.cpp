@@ -2,17 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#if defined(__AVX512F__)
-constexpr long LANES = 16;
-#elif defined(__AVX__)
-constexpr long LANES = 8;
-#else
-constexpr long LANES = 4;
-#endif
+#include "simd.h"
+
 constexpr int GROUP = 4;          // examples at once, whose sums do not wait for each other
 constexpr float SETTLED = 1e-6f;  // a step this short is near rounding, and ends the descent
-typedef float Vec __attribute__((vector_size(4 * LANES)));
-typedef int Ints __attribute__((vector_size(4 * LANES)));
 
 extern "C" void descend(const float *x, const float *outputs, const float *start, const float *rates,
                         float *fitted, long prompts, long examples, long neurons, long steps) {

@@ -1,53 +1,31 @@
 // Causal attention and GELU for short fp32 sequences on one CPU core.
-// Written with GCC/Clang vector extensions, so one source serves AVX-512, AVX2 and NEON.
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <cstring>
 #include <vector>
 
-#if defined(__AVX512F__)
-constexpr long LANES = 16;
-#elif defined(__AVX__)
-constexpr long LANES = 8;
-#else
-constexpr long LANES = 4;
-#endif
-constexpr long ROWS = 8;  // accumulators that one product tile keeps in registers
+#include "simd.h"
 
-typedef float Vec __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4)));
+constexpr float LOG2_E = 1.44269504f;
+constexpr long GROUP = 4;  // vectors taken through 2^x side by side, to hide each one's latency
 
-static inline Vec splat(float x) { return x - Vec{}; }
-static inline Vec &at(float *p) { return *reinterpret_cast<Vec *>(p); }
-static inline Vec load(const float *p) { return *reinterpret_cast<const Vec *>(p); }
-static inline Vec choose(Ints mask, Vec a, Vec b) { return (Vec)(((Ints)a & mask) | ((Ints)b & ~mask)); }
 static inline long round_up(long x, long to) { return (x + to - 1) / to * to; }
 
-// e^x to about 1e-7; exactly 0 below -40, which keeps slow subnormals out. NaN stays NaN.
-static inline Vec exp_vec(Vec x) {
-  Ints vanishes = x < -40.f;
-  x = choose(x > 80.f, splat(80.f), x);
-  const float round_to_int = 12582912.f;  // 1.5 * 2^23
-  Vec shifted = x * 1.44269504f + round_to_int, twos = shifted - round_to_int;
-  Vec r = x - twos * 0.693359375f + twos * 2.12194440e-4f;
-  Vec p = 1.f + r * (1.f + r * (.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
-  return choose(vanishes, Vec{}, p * (Vec)(((Ints)shifted + 127) << 23));
-}
-
-// c[m] (+)= sum_k a(m, k) * b[k], where b[k] and c[m] are vectors and `rows` is a multiple of ROWS.
-template <bool Add>
-static inline void product(long rows, long inner, const float *a, long a_row, long a_inner,
-                           const float *b, long b_step, float *c, long c_step) {
-  for (long m = 0; m < rows; m += ROWS) {
-    Vec sum[ROWS];
-    for (long r = 0; r < ROWS; r++) sum[r] = Add ? load(c + (m + r) * c_step) : Vec{};
-    for (long k = 0; k < inner; k++) {
-      Vec column = load(b + k * b_step);
-      for (long r = 0; r < ROWS; r++) sum[r] += a[(m + r) * a_row + k * a_inner] * column;
-    }
-    for (long r = 0; r < ROWS; r++) at(c + (m + r) * c_step) = sum[r];
+// 2^x to about 2e-7, for x up to 128. It is exactly 0 below -60, which keeps slow subnormals out.
+// NaN stays NaN.
+static inline void exp2_in_place(Vec (&x)[GROUP]) {
+  constexpr float ROUND = 12582912.f + 127;  // leaves x's nearest biased exponent in the low bits
+  constexpr float MINIMAX[] = {0.00132647269f, 0.00967151266f, 0.0555073374f, 0.240222421f, 0.693146978f, 1.f};
+  Vec rest[GROUP], power[GROUP];
+  for (long g = 0; g < GROUP; g++) {
+    Vec shifted = x[g] + ROUND;
+    rest[g] = x[g] - (shifted - ROUND);
+    power[g] = (Vec)(((Ints)shifted << 23) & ~(x[g] < -60.f));
+    x[g] = splat(MINIMAX[0]);
   }
+  for (long k = 1; k < 6; k++)
+    for (long g = 0; g < GROUP; g++) x[g] = x[g] * rest[g] + MINIMAX[k];
+  for (long g = 0; g < GROUP; g++) x[g] *= power[g];
 }
 
 // Zeroed floats that start on a cache line.
@@ -60,139 +38,205 @@ struct Scratch {
   operator float *() { return data; }
 };
 
-// Attention for one head size. Each lane holds one query, so softmax needs no sums across lanes.
-// qkv is [batch, tokens, 3, heads, HEAD]; `asked` lists the query positions, ascending.
-constexpr long PADDED = (HEAD + 15) / 16 * 16;
+// Attention for one head size. Queries are taken a tile at a time, one to a lane, so that softmax
+// needs no sums across lanes. qkv is [batch, tokens, 3, heads, HEAD]; `asked` lists the query
+// positions, ascending.
+constexpr long TILE = std::max(16L, LANES), TILE_VECS = TILE / LANES;
+constexpr long PADDED = (HEAD + TILE - 1) / TILE * TILE;
+constexpr long ROWS = 8 / TILE_VECS;  // of a product at once: eight sums fill the FMA pipes
+
+// c[m, :Columns] (+)= sum_k a[m * ARow + k * AInner] * b[k, :Columns], for m up to a multiple of ROWS.
+template <bool Add, long ARow, long AInner, long Columns>
+static inline void product(long rows, long inner, const float *a, const float *b, float *c) {
+  for (long m = 0; m < rows; m += ROWS)
+    for (long first = 0; first < Columns; first += TILE) {
+      Vec sum[ROWS][TILE_VECS];
+      float *out = c + m * Columns + first;
+      for (long r = 0; r < ROWS; r++)
+        for (long v = 0; v < TILE_VECS; v++) sum[r][v] = Add ? load(out + r * Columns + v * LANES) : Vec{};
+#pragma GCC unroll 4
+      for (long k = 0; k < inner; k++)
+        for (long r = 0; r < ROWS; r++)
+          for (long v = 0; v < TILE_VECS; v++)
+            sum[r][v] += a[(m + r) * ARow + k * AInner] * load(b + k * Columns + first + v * LANES);
+      for (long r = 0; r < ROWS; r++)
+        for (long v = 0; v < TILE_VECS; v++) at(out + r * Columns + v * LANES) = sum[r][v];
+    }
+}
+
+// dots[key, query] = by_key[key] . by_query[query], for rows of PADDED floats.
+static inline void dot_rows(float *dots, const float *by_key, long keys, const float *by_query) {
+  alignas(64) float columns[HEAD * TILE];
+  for (long d = 0; d < HEAD; d++)
+    for (long i = 0; i < TILE; i++) columns[d * TILE + i] = by_query[i * PADDED + d];
+  product<false, PADDED, 1, TILE>(keys, HEAD, by_key, columns, dots);
+}
 
 static inline void copy_rows(float *to, long to_step, const float *from, long from_step, long rows) {
   for (long j = 0; j < rows; j++) std::memcpy(to + j * to_step, from + j * from_step, 4 * HEAD);
 }
 
-static inline void transpose(float *to, const float *rows) {  // [LANES, PADDED] -> [HEAD, LANES]
-  for (long d = 0; d < HEAD; d++)
-    for (long i = 0; i < LANES; i++) to[d * LANES + i] = rows[i * PADDED + d];
+static inline void scale_row(float *__restrict to, const float *from, float factor) {
+  for (long d = 0; d < HEAD; d++) to[d] = from[d] * factor;
 }
 
 struct Head {
   const float scale = 1.f / std::sqrt(float(HEAD));
-  long tokens, width, live = 0, seen = 0;  // live queries in the tile; keys that they can see
-  Scratch keys, values, queries, transposed, weights;
+  long tokens, width, rows;
+  long live = 0, seen = 0;  // live queries in the tile; keys that they can see, rounded up
+  Scratch keys, values, queries, weights, mixed;
 
   Head(long tokens, long width)
-      : tokens(tokens), width(width), keys(round_up(tokens, ROWS) * PADDED),
-        values(round_up(tokens, ROWS) * PADDED), queries(LANES * PADDED), transposed(PADDED * LANES),
-        weights(round_up(tokens, ROWS) * LANES) {}
+      : tokens(tokens), width(width), rows(round_up(tokens, ROWS * 2)), keys(rows * PADDED),
+        values(rows * PADDED), queries(TILE * PADDED), weights(rows * TILE), mixed(TILE * PADDED) {}
 
   void read(const float *qkv) {
     copy_rows(keys, PADDED, qkv + width, 3 * width, tokens);
     copy_rows(values, PADDED, qkv + 2 * width, 3 * width, tokens);
   }
 
-  // Leaves masked scores in weights[key, lane], for the next `remaining` (at most LANES) queries.
+  // Leaves masked scores, in bits, in weights[key, query], for the next tile of `remaining` queries.
   void score(const float *qkv, const int64_t *asked, long remaining) {
-    live = std::min(LANES, remaining);
-    seen = asked[live - 1] + 1;
-    Ints position;
-    for (long i = 0; i < LANES; i++) {
+    live = std::min(TILE, remaining);
+    seen = round_up(asked[live - 1] + 1, ROWS);
+    float position[TILE];
+    for (long i = 0; i < TILE; i++) {
       position[i] = asked[std::min(i, live - 1)];
-      for (long d = 0; d < HEAD; d++) queries[i * PADDED + d] = qkv[position[i] * 3 * width + d] * scale;
+      scale_row(queries + i * PADDED, qkv + asked[std::min(i, live - 1)] * 3 * width, scale * LOG2_E);
     }
-    transpose(transposed, queries);
-    product<false>(round_up(seen, ROWS), HEAD, keys, PADDED, 1, transposed, LANES, weights, LANES);
-    for (long j = asked[0] + 1; j < round_up(seen, ROWS); j++)
-      at(weights + j * LANES) = choose(position < int32_t(j), splat(-1e30f), load(weights + j * LANES));
+    dot_rows(weights, keys, seen, queries);
+    for (long j = asked[0] + 1; j < seen; j++)
+      for (long i = 0; i < TILE; i += LANES) {
+        float *scores = weights + j * TILE + i;
+        at(scores) = choose(load(position + i) < float(j), splat(-1e30f), load(scores));
+      }
+  }
+
+  // A GROUP of vectors spans whole keys, so that its g-th always holds the same queries.
+  void largest_scores(float *top) {
+    Vec most[GROUP];
+    for (long g = 0; g < GROUP; g++) most[g] = splat(-1e30f);
+    for (long j = 0; j < seen * TILE; j += GROUP * LANES)
+      for (long g = 0; g < GROUP; g++) {
+        Vec score = load(weights + j + g * LANES);
+        most[g] = choose(score > most[g], score, most[g]);
+      }
+    for (long g = GROUP - 1; g >= TILE_VECS; g--)
+      most[g - TILE_VECS] = choose(most[g] > most[g - TILE_VECS], most[g], most[g - TILE_VECS]);
+    for (long v = 0; v < TILE_VECS; v++) at(top + v * LANES) = most[v];
+  }
+
+  // Calls use(offset, lane, 2^(score - shift[query])) for each vector of scores, and stores it.
+  template <class Use>
+  void exponentiate(const float *shift, Use use) {
+    float *scores = weights;
+    for (long j = 0, end = seen * TILE; j < end; j += GROUP * LANES) {
+      Vec x[GROUP];
+      for (long g = 0; g < GROUP; g++) x[g] = load(scores + j + g * LANES) - load(shift + g * LANES % TILE);
+      exp2_in_place(x);
+      for (long g = 0; g < GROUP; g++) use(j + g * LANES, g * LANES % TILE, at(scores + j + g * LANES) = x[g]);
+    }
+  }
+
+  // mixed[query] = sum over keys of by_pair[key, query] * by_key[key]
+  void mix(const float *by_pair, const float *by_key) {
+    product<false, 1, TILE, PADDED>(live, seen, by_pair, by_key, mixed);
   }
 };
 
-// out is [batch, count, heads, HEAD]; log_sum is [batch, heads, count].
+// out is [batch, count, heads, HEAD]; log_sum is [batch, heads, count], in bits.
 extern "C" void attention_forward(const float *qkv, const int64_t *asked, float *out, float *log_sum,
                                   long batch, long tokens, long count, long heads) {
   const long width = heads * HEAD;
   Head head(tokens, width);
-  Scratch mixed(PADDED * LANES);
   for (long b = 0; b < batch; b++)
     for (long h = 0; h < heads; h++) {
       const float *source = qkv + b * tokens * 3 * width + h * HEAD;
       head.read(source);
-      for (long first = 0; first < count; first += LANES) {
+      for (long first = 0; first < count; first += TILE) {
+        alignas(64) float top[TILE], total[TILE] = {};
         head.score(source, asked + first, count - first);
-        float *weights = head.weights;
-        Vec top = load(weights), total{};
-        for (long j = 1; j < head.seen; j++) {
-          Vec score = load(weights + j * LANES);
-          top = choose(score > top, score, top);
-        }
-        for (long j = 0; j < head.seen; j++)
-          total += at(weights + j * LANES) = exp_vec(load(weights + j * LANES) - top);
-        product<false>(round_up(HEAD, ROWS), head.seen, head.values, 1, PADDED, weights, LANES, mixed, LANES);
-        Vec share = 1.f / total;
-        for (long d = 0; d < HEAD; d++) at(mixed + d * LANES) *= share;
+        head.largest_scores(top);
+        head.exponentiate(top, [&](long, long lane, Vec weight) { at(total + lane) += weight; });
+        head.mix(head.weights, head.values);
         for (long i = 0; i < head.live; i++) {
-          float *row = out + (b * count + first + i) * width + h * HEAD;
-          for (long d = 0; d < HEAD; d++) row[d] = mixed[d * LANES + i];
-          log_sum[(b * heads + h) * count + first + i] = top[i] + std::log(total[i]);
+          scale_row(out + (b * count + first + i) * width + h * HEAD, head.mixed + i * PADDED, 1.f / total[i]);
+          log_sum[(b * heads + h) * count + first + i] = top[i] + std::log2(total[i]);
         }
       }
     }
+}
+
+static inline float dot(const float *a, const float *b) {
+  Vec sums{};
+  for (long d = 0; d < PADDED; d += LANES) sums += load(a + d) * load(b + d);
+  float sum = 0;
+  for (long i = 0; i < LANES; i++) sum += sums[i];
+  return sum;
 }
 
 // Writes all of d_qkv except the queries that were not asked.
 extern "C" void attention_backward(const float *qkv, const int64_t *asked, const float *out,
                                    const float *log_sum, const float *d_out, float *d_qkv, long batch,
                                    long tokens, long count, long heads) {
-  const long width = heads * HEAD, rows = round_up(tokens, ROWS);
+  const long width = heads * HEAD;
   Head head(tokens, width);
-  Scratch d_keys(rows * PADDED), d_values(rows * PADDED), d_scores(rows * LANES);
-  Scratch d_mixed(LANES * PADDED), d_queries(PADDED * LANES);
+  Scratch d_keys(head.rows * PADDED), d_values(head.rows * PADDED), d_scores(head.rows * TILE);
+  Scratch d_mixed(TILE * PADDED);
   for (long b = 0; b < batch; b++)
     for (long h = 0; h < heads; h++) {
       const long offset = b * tokens * 3 * width + h * HEAD;
       head.read(qkv + offset);
-      std::fill_n(d_keys.data, rows * PADDED, 0.f);
-      std::fill_n(d_values.data, rows * PADDED, 0.f);
-      for (long first = 0; first < count; first += LANES) {
+      std::fill_n(d_keys.data, head.rows * PADDED, 0.f);
+      std::fill_n(d_values.data, head.rows * PADDED, 0.f);
+      for (long first = 0; first < count; first += TILE) {
         head.score(qkv + offset, asked + first, count - first);
-        const long live = head.live, seen = round_up(head.seen, ROWS);
-        const long row = (b * count + first) * width + h * HEAD;
+        const long live = head.live, seen = head.seen, row = (b * count + first) * width + h * HEAD;
         copy_rows(d_mixed, PADDED, d_out + row, width, live);
-        copy_rows(d_queries, PADDED, out + row, width, live);
-        transpose(head.transposed, d_queries);
-        transpose(d_queries, d_mixed);
-        Vec mean{}, shift = splat(1e30f);  // lanes past `live` get zero weights
-        for (long d = 0; d < HEAD; d++) mean += load(head.transposed + d * LANES) * load(d_queries + d * LANES);
-        for (long i = 0; i < live; i++) shift[i] = log_sum[(b * heads + h) * count + first + i];
-        product<false>(seen, HEAD, head.values, PADDED, 1, d_queries, LANES, d_scores, LANES);
-        float *weights = head.weights;
-        for (long j = 0; j < seen; j++) {
-          Vec weight = at(weights + j * LANES) = exp_vec(load(weights + j * LANES) - shift);
-          at(d_scores + j * LANES) = weight * (load(d_scores + j * LANES) - mean);
+        copy_rows(head.mixed, PADDED, out + row, width, live);
+        alignas(64) float mean[TILE], shift[TILE];
+        for (long i = 0; i < TILE; i++) {  // queries past `live` get zero weights
+          mean[i] = dot(head.mixed + i * PADDED, d_mixed + i * PADDED);
+          shift[i] = i < live ? log_sum[(b * heads + h) * count + first + i] : 1e30f;
         }
-        for (long d = 0; d < HEAD; d += LANES) {
-          product<true>(seen, live, weights, LANES, 1, d_mixed + d, PADDED, d_values + d, PADDED);
-          product<true>(seen, live, d_scores, LANES, 1, head.queries + d, PADDED, d_keys + d, PADDED);
-        }
-        product<false>(round_up(HEAD, ROWS), head.seen, head.keys, 1, PADDED, d_scores, LANES, d_queries, LANES);
+        float *slopes = d_scores;
+        dot_rows(slopes, head.values, seen, d_mixed);
+        head.exponentiate(shift, [&](long j, long lane, Vec weight) {
+          at(slopes + j) = weight * (load(slopes + j) - load(mean + lane));
+        });
+        product<true, TILE, 1, PADDED>(seen, live, head.weights, d_mixed, d_values);
+        product<true, TILE, 1, PADDED>(seen, live, slopes, head.queries, d_keys);
+        head.mix(slopes, head.keys);
         for (long i = 0; i < live; i++)
-          for (long d = 0; d < HEAD; d++)
-            d_qkv[offset + asked[first + i] * 3 * width + d] = d_queries[d * LANES + i] * head.scale;
+          scale_row(d_qkv + offset + asked[first + i] * 3 * width, head.mixed + i * PADDED, head.scale);
       }
-      copy_rows(d_qkv + offset + width, 3 * width, d_keys, PADDED, tokens);
+      for (long j = 0; j < tokens; j++)  // the queries were scaled to give bits
+        scale_row(d_qkv + offset + j * 3 * width + width, d_keys + j * PADDED, 1.f / LOG2_E);
       copy_rows(d_qkv + offset + 2 * width, 3 * width, d_values, PADDED, tokens);
     }
 }
 
-// GPT-2's tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)). `width` is a multiple of 16.
+// GPT-2's tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)).
 constexpr float LINEAR = 1.5957691216f, CUBIC = LINEAR * 0.044715f;
 
 // Overwrites x with gelu(x + bias), and stores the derivative where `slope` is not null.
+// `width` is a multiple of 16.
 extern "C" void gelu_forward(float *x, const float *bias, float *slope, long rows, long width) {
   for (long i = 0; i < rows * width; i += width)
-    for (long j = 0; j < width; j += LANES) {
-      Vec u = load(x + i + j) + load(bias + j), square = u * u;
-      Vec gate = 1.f / (1.f + exp_vec(-u * (LINEAR + CUBIC * square)));
-      gate = choose(gate < 1e-15f, Vec{}, gate);
-      at(x + i + j) = u * gate;
-      if (slope) at(slope + i + j) = gate + u * gate * (1.f - gate) * (LINEAR + 3.f * CUBIC * square);
+    for (long first = 0; first < width; first += GROUP * LANES) {
+      Vec u[GROUP], odds[GROUP];
+      long j[GROUP];  // past the end, the last vector is done again
+      for (long g = 0; g < GROUP; g++) {
+        j[g] = std::min(first + g * LANES, width - LANES);
+        u[g] = load(x + i + j[g]) + load(bias + j[g]);
+        odds[g] = u[g] * (-LOG2_E * LINEAR - LOG2_E * CUBIC * (u[g] * u[g]));
+        odds[g] = choose(odds[g] > 50.f, splat(128.f), odds[g]);  // 2^128 is infinite: a gate of 0
+      }
+      exp2_in_place(odds);
+      for (long g = 0; g < GROUP; g++) {
+        Vec gate = 1.f / (1.f + odds[g]), gated = at(x + i + j[g]) = u[g] * gate;
+        if (slope) at(slope + i + j[g]) = gate + gated * (1.f - gate) * (LINEAR + 3.f * CUBIC * (u[g] * u[g]));
+      }
     }
 }
 

@@ -26,7 +26,8 @@ def library(name: str, **constants: int) -> ctypes.CDLL | None:
     command = [os.environ.get("CXX", "c++"), *FLAGS, *defines]
     if "avx512f" in processor_features():
         command.append("-mprefer-vector-width=512")
-    key = repr((command, processor_features(), source.read_text()))
+    texts = [file.read_text() for file in (source, source.with_name("simd.h"))]
+    key = repr((command, processor_features(), texts))
     try:
         path = cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
         if not path.exists():
