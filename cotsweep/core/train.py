@@ -15,7 +15,7 @@ from cotsweep.core.tasks import Chain, draw, live_scales, seeded
 from cotsweep.spec import Gpt2, Trial, schedule
 
 log = logging.getLogger(__name__)
-PIECE_FLOATS = 2**16  # tokens x width in one CPU pass, so that activations stay in cache
+PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay in cache
 COMPILE_FROM_STEPS = 2000  # shorter GPU runs end before compiling has paid for itself
 COMPILED_SHAPES = 4
 
