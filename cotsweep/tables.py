@@ -7,12 +7,19 @@ from pathlib import Path
 import pandas as pd
 
 from cotsweep.errors import InputError, suggestion
-from cotsweep.spec import Eval, Model
+from cotsweep.spec import Eval, Model, Train
 from cotsweep.spec.names import SHAPE, flat_config
 from cotsweep.store import Request, Store
 from cotsweep.store.schemas import SCHEMAS
 
 Pair = tuple[str, str]  # a trial or a task's baselines, and an evaluation
+# A trial stored before such a field existed was trained as its default says.
+ADDED_FIELDS = {
+    f"{section.prefix}.{name}": field.default
+    for section in (Model, Train)
+    for name, (_, field) in section.fields().items()
+    if field.metadata.get("added")
+}
 
 
 def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> pd.DataFrame:
@@ -23,6 +30,8 @@ def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> p
         config = json.loads(text)
         flat = flat_config({"eval": Eval(**config).config} if table == "evals" else config)
         if "model" in config:
+            for key, default in ADDED_FIELDS.items():
+                flat.setdefault(key, default)
             flat["model.size"] = Model.size_name(*(flat[key] for key in SHAPE))
         configs.append({k: tuple(v) if isinstance(v, list) else v for k, v in flat.items()})
     return frame.drop(columns="config").join(_columns(configs))

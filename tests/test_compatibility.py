@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pandas as pd
+import pyarrow.parquet as pq
 from helpers import ROOT
 
 import cotsweep
@@ -41,6 +42,17 @@ def test_the_example_folder_keeps_its_ids():
         assert Trial.from_config(json.loads(row.config)).id == row.trial
     for row in pd.read_parquet(EXAMPLE / "evals").itertuples():
         assert Eval(**json.loads(row.config)).id == row.eval
+
+
+def test_a_trial_stored_before_a_field_was_added_shows_its_default(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path / "old")
+    for path in (tmp_path / "old/trials").iterdir():
+        table = pq.read_table(path)
+        config = json.loads(table["config"][0].as_py())
+        del config["train"]["noise"]
+        column = table.schema.get_field_index("config")
+        pq.write_table(table.set_column(column, "config", [[json.dumps(config)]]), path)
+    assert set(cotsweep.load_trials(tmp_path / "old")["train.noise"]) == {0}
 
 
 def test_the_example_folder_is_the_paper_as_the_sweeps_stand_and_the_gallery_has_its_verdicts(cli):

@@ -1,9 +1,10 @@
 import pytest
 import torch
 from helpers import filled, small_trial
+from torch.nn.functional import gelu
 
 from cotsweep.bench.plain import PlainModel
-from cotsweep.core import twin
+from cotsweep.core import kernels, twin
 from cotsweep.core.evaluate import evaluate
 from cotsweep.core.inspection import trace
 from cotsweep.core.model import ChainModel
@@ -99,6 +100,39 @@ def test_the_twin_has_the_outputs_and_gradients_of_transformers_gpt2(
     torch.testing.assert_close(
         model.rollout(chain)[1][-1], plain.rollout(chain), atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_kernels_match_torch_at_every_vector_width_and_with_extreme_inputs(lanes):
+    native, heads = twin.library("kernels", HEAD=20, LANES=lanes), 2
+    generator = torch.Generator().manual_seed(0)
+
+    def check(ours, theirs, *inputs):
+        found = []
+        for function, dtype in ((ours, torch.float32), (theirs, torch.float64)):
+            leaves = [x.to(dtype).requires_grad_() for x in map(torch.clone, inputs)]
+            out = function(*leaves)
+            slopes = torch.linspace(-1, 1, out.numel(), dtype=dtype).view_as(out)
+            found.append([out, *torch.autograd.grad(out, leaves, slopes)])
+        for a, b in zip(*found, strict=True):
+            torch.testing.assert_close(
+                a.double(), b, rtol=0, atol=1e-4 * (1 + b.abs().max().item())
+            )
+
+    for tokens, stride, size in [(1, 1, 1), (17, 1, 1), (53, 3, 1), (40, 1, 8)]:
+        asked = torch.arange(0, tokens, stride)
+        check(
+            lambda qkv, asked=asked: kernels.CausalAttention.apply(qkv, asked, heads, native),
+            lambda qkv, at=asked: twin._attend(qkv[..., :40], qkv[..., 40:], heads, None)[:, at],
+            size * torch.randn(2, tokens, 120, generator=generator),
+        )
+    for size in (0.3, 30):
+        shapes = [(5, 20), (20, 80), (80,), (80, 20)]
+        check(
+            lambda *inputs: kernels.FeedForward.apply(*inputs, native),
+            lambda x, up, bias, down: gelu(x @ up + bias, approximate="tanh") @ down,
+            *(size * torch.randn(shape, generator=generator) for shape in shapes),
+        )
 
 
 def test_kernels_fall_back_with_a_note_where_there_is_no_compiler(monkeypatch, caplog):

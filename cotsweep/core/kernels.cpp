@@ -41,7 +41,7 @@ struct Scratch {
 // Attention for one head size. Queries are taken a tile at a time, one to a lane, so that softmax
 // needs no sums across lanes. qkv is [batch, tokens, 3, heads, HEAD]; `asked` lists the query
 // positions, ascending.
-constexpr long TILE = std::max(16L, LANES), TILE_VECS = TILE / LANES;
+constexpr long TILE = 16, TILE_VECS = TILE / LANES;
 constexpr long PADDED = (HEAD + TILE - 1) / TILE * TILE;
 constexpr long ROWS = 8 / TILE_VECS;  // of a product at once: eight sums fill the FMA pipes
 
@@ -87,7 +87,7 @@ struct Head {
   Scratch keys, values, queries, weights, mixed;
 
   Head(long tokens, long width)
-      : tokens(tokens), width(width), rows(round_up(tokens, ROWS * 2)), keys(rows * PADDED),
+      : tokens(tokens), width(width), rows(round_up(tokens, ROWS)), keys(rows * PADDED),
         values(rows * PADDED), queries(TILE * PADDED), weights(rows * TILE), mixed(TILE * PADDED) {}
 
   void read(const float *qkv) {
@@ -227,7 +227,7 @@ extern "C" void gelu_forward(float *x, const float *bias, float *slope, long row
       Vec u[GROUP], odds[GROUP];
       long j[GROUP];  // past the end, the last vector is done again
       for (long g = 0; g < GROUP; g++) {
-        j[g] = std::min(first + g * LANES, width - LANES);
+        j[g] = std::min<long>(first + g * LANES, width - LANES);
         u[g] = load(x + i + j[g]) + load(bias + j[g]);
         odds[g] = u[g] * (-LOG2_E * LINEAR - LOG2_E * CUBIC * (u[g] * u[g]));
         odds[g] = choose(odds[g] > 50.f, splat(128.f), odds[g]);  // 2^128 is infinite: a gate of 0

@@ -2,12 +2,13 @@
 #pragma once
 #include <cstdint>
 
-#if defined(__AVX512F__)
-constexpr long LANES = 16;
+#if defined(LANES)  // tests build the widths of other processors
+#elif defined(__AVX512F__)
+#define LANES 16
 #elif defined(__AVX__)
-constexpr long LANES = 8;
+#define LANES 8
 #else
-constexpr long LANES = 4;
+#define LANES 4
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * LANES), aligned(4)));
