@@ -18,9 +18,9 @@ scales:
         late_weight: 1
         grow_dims: 0.25
         curriculum: staged
-        stage_lengths: [0.28, 0.62]
-        stage_ends: [0.57, 0.93]
-        steps: 1600
+        stage_lengths: [0.28, 0.56]
+        stage_ends: [0.55, 0.92]
+        steps: 1500
       eval.prompts: 1000
       history: {points: 5, prompts: 32}
 

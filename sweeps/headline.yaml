@@ -4,8 +4,8 @@ set:
   model.init: tuned
   train:
     {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta2: 0.95, warmup: 50,
-     decay: 0.5, clip: 1, batch: 16, late_weight: 1, grow_dims: 0.25, steps: 1600,
-     curriculum: staged, stage_lengths: [0.28, 0.62], stage_ends: [0.57, 0.93]}
+     decay: 0.5, clip: 1, batch: 16, late_weight: 1, grow_dims: 0.25, steps: 1500,
+     curriculum: staged, stage_lengths: [0.28, 0.56], stage_ends: [0.55, 0.92]}
   eval.prompts: 1000
   history: {points: 5, prompts: 32}
 seeds: [0, 1, 2]
