@@ -9,7 +9,8 @@ scales:
   fast:
     set:
       train: &recipe
-        {curriculum: none, late_weight: 0, batch: 32, matrix_lr: 0.006, beta2: 0.99, steps: 30000}
+        {curriculum: none, late_weight: 0, batch: 32, matrix_lr: 0.006, beta1: 0.9, beta2: 0.99,
+         steps: 30000}
       history: {points: 200, prompts: 256}
   laptop:
     set:

@@ -3,9 +3,9 @@
 set:
   model.init: tuned
   train:
-    {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta2: 0.95, warmup: 50,
-     decay: 0.5, clip: 1, batch: 16, late_weight: 1, grow_dims: 0.25, steps: 1500,
-     curriculum: staged, stage_lengths: [0.28, 0.56], stage_ends: [0.55, 0.92]}
+    {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta1: 0.85, beta2: 0.95,
+     warmup: 50, decay: 0.5, clip: 1, batch: 16, late_weight: 1, steps: 1600, grow_dims: 0.24,
+     grow_rank: 0.68, curriculum: staged, stage_lengths: [0.28, 0.6], stage_ends: [0.68, 0.95]}
   eval.prompts: 1000
   history: {points: 5, prompts: 32}
 seeds: [0, 1, 2]

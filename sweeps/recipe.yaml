@@ -9,6 +9,7 @@ grid:
   - model.lookback: 0
   - train.position_rate: 1
   - train.grow_dims: 0
+  - train.grow_rank: 0.6
   - train.curriculum: none
   - train.late_weight: 0
   - train.decay: 0

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cotsweep.core.perturb import evaluation_chunks
-from cotsweep.core.tasks import draw, live_scales, pool_of, seeded
+from cotsweep.core.tasks import draw, live_scales, pool_of, seeded, subspace_scales
 from cotsweep.spec import DeepLinear, Eval, ReluMlp
 
 DEEP = ReluMlp(d=4, k=6, depth=3)
@@ -60,6 +60,12 @@ def test_growing_dimensions_keep_the_norm():
     x = draw(ReluMlp(), 5000, 4, seeded(4), live_scales(10, 3))[0]
     assert not x[..., 3:].any()
     assert float(x.square().sum(-1).mean()) == pytest.approx(10, rel=0.03)
+
+
+def test_subspaces_have_their_rank_in_a_prompt_and_favour_no_direction_over_prompts():
+    x = draw(ReluMlp(), 5000, 8, seeded(4), subspace_scales(10, 3, 5000, seeded(5)))[0]
+    assert set(torch.linalg.matrix_rank(x, rtol=1e-5).tolist()) == {3}
+    torch.testing.assert_close(x.flatten(0, 1).T.cov(), torch.eye(10), atol=0.06, rtol=0)
 
 
 def test_fewer_shorter_and_single_layer_prompts_are_parts_of_the_same_ones():

@@ -11,7 +11,7 @@ from cotsweep.core.evaluate import evaluate
 from cotsweep.core.inspection import Inspection
 from cotsweep.core.optimizers import Muon, Soap
 from cotsweep.core.train import Trainer
-from cotsweep.spec import Eval, Train, schedule
+from cotsweep.spec import Eval, Model, Train, Trial, schedule
 from cotsweep.sweep import load_sweeps
 from cotsweep.worker.saved import serialise
 
@@ -27,6 +27,16 @@ def test_the_published_curriculum():
     assert {schedule.rate_factor(Train(), step) for step in (0, 499_999)} == {1}
 
 
+def test_training_prompts_grow_in_coordinates_and_then_in_rank():
+    train = Train(steps=100, batch=2, examples=20, grow_dims=0.2, grow_rank=0.7)
+    trainer = Trainer(Trial(model=Model(layers=1, heads=1, width=8), train=train), CPU)
+    found = []
+    for trainer.step in (0, 10, 20, 30, 69, 70):
+        x = trainer._batch()[0][0][0]
+        found.append((int(x.any(0).sum()), int(torch.linalg.matrix_rank(x, rtol=1e-5))))
+    assert found == [(2, 2), (4, 4), (10, 5), (10, 6), (10, 9), (10, 10)]
+
+
 def test_published_training_follows_the_plain_implementation():
     trial = small_trial(init="gpt2", lr=1e-3, batch=8)
     ours, plain = Trainer(trial, CPU), PlainTrainer(trial, CPU)
@@ -37,7 +47,7 @@ def test_published_training_follows_the_plain_implementation():
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "soap"])
 def test_a_restored_trainer_ends_with_the_same_bits(optimizer):
     trial = small_trial(
-        optimizer=optimizer, decay=0.5, grow_dims=0.5, curriculum="staged", noise=0.1
+        optimizer=optimizer, decay=0.5, grow_dims=0.3, grow_rank=0.8, curriculum="staged", noise=0.1
     )
     unbroken, resumed = Trainer(trial, CPU), Trainer(trial, CPU)
     for _ in range(13):

@@ -29,12 +29,19 @@ def squared_error(prediction: Tensor, truth: Tensor) -> Tensor:
 
 def _inputs(generator: Generator, prompts: int, examples: int, scales: Tensor) -> Tensor:
     # Drawn last and example by example, so that a longer prompt extends a shorter one.
-    return normal(generator, examples, prompts, len(scales)).transpose(0, 1).contiguous() * scales
+    x = normal(generator, examples, prompts, scales.shape[-1]).transpose(0, 1).contiguous()
+    return x * scales if scales.ndim == 1 else x @ scales
 
 
 def live_scales(d: int, live: int, device: torch.device | str = "cpu") -> Tensor:
     """Holds all but the first coordinates of x at zero, and keeps E|x|^2 = d."""
     return (torch.arange(d, device=device) < live) * math.sqrt(d / live)
+
+
+def subspace_scales(d: int, rank: int, prompts: int, generator: Generator) -> Tensor:
+    """Confines each prompt's x to a random subspace of its own, and keeps E|x|^2 = d."""
+    basis = torch.linalg.qr(normal(generator, prompts, d, rank))[0]
+    return basis @ basis.mT * math.sqrt(d / rank)
 
 
 def weight_variance(task: ReluMlp, outputs: int) -> float:
@@ -115,7 +122,7 @@ def draw(
 ) -> Chain:
     """One fresh function for each prompt, from a newly seeded generator and on its device.
 
-    `scales` [d] are the deviations of x's coordinates.
+    `scales` are the deviations [d] of x's coordinates, or matrices [prompts, d, d] that mix them.
     """
     scales = torch.ones(task.d, device=generator.device) if scales is None else scales
     if isinstance(task, ReluMlp):

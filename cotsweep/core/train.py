@@ -11,7 +11,7 @@ from torch import Tensor
 from cotsweep.core.model import ChainModel
 from cotsweep.core.optimizers import make_optimizers
 from cotsweep.core.perturb import with_noise
-from cotsweep.core.tasks import Chain, draw, live_scales, seeded
+from cotsweep.core.tasks import Chain, draw, live_scales, seeded, subspace_scales
 from cotsweep.spec import Gpt2, Trial, schedule
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,9 @@ class Trainer:
         examples = schedule.prompt_examples(train, self.step)
         generator = seeded("train", trial.seed, self.step, device=self.device)
         scales = live_scales(d, schedule.live_dims(trial, self.step), self.device)
+        if (rank := schedule.live_rank(trial, self.step)) < d:
+            own = seeded("subspace", trial.seed, self.step, device=self.device)
+            scales = subspace_scales(d, rank, train.batch, own)
         inputs = steps = self.model.shown(
             draw(trial.task, train.batch, examples, generator, scales)
         )

@@ -1,6 +1,7 @@
 """What changes over training, as pure functions of the step (counted from 0)."""
 
 import itertools
+import math
 
 from cotsweep.spec.section import digest
 from cotsweep.spec.settings import Train
@@ -47,6 +48,20 @@ def live_dims(trial: Trial, step: int) -> int:
     return FIRST_DIMS + int((d - FIRST_DIMS) * (step / span) ** 2)
 
 
+def live_rank(trial: Trial, step: int) -> int:
+    """Dimensions of the subspace that holds a prompt's x, once all coordinates are live.
+
+    In half the dimensions a prompt of half the length teaches as much, and since the subspace is
+    random, it teaches it for every coordinate.
+    """
+    d, train = trial.task.d, trial.train
+    start, end = train.grow_dims * train.steps, train.grow_rank * train.steps
+    if not start <= step < end:
+        return d
+    first = min(d, max(FIRST_DIMS, math.ceil(d / 2)))
+    return first + int((d - first) * (step - start) / (end - start))
+
+
 def rate_factor(train: Train, step: int) -> float:
     """Linear warm-up, a plateau, then linear decay towards zero."""
     rising = (step + 1) / train.warmup if train.warmup else 1.0
@@ -60,7 +75,15 @@ def history_steps(train: Train, points: int) -> set[int]:
     return {train.steps * point // points for point in range(points + 1)}
 
 
-SCHEDULE_FIELDS = ("steps", "decay", "curriculum", "stage_lengths", "stage_ends", "grow_dims")
+SCHEDULE_FIELDS = (
+    "steps",
+    "decay",
+    "curriculum",
+    "stage_lengths",
+    "stage_ends",
+    "grow_dims",
+    "grow_rank",
+)
 
 
 def lineage(trial: Trial) -> str:
@@ -77,7 +100,7 @@ def same_until(a: Train, b: Train, steps: int) -> bool:
         ends = list(itertools.accumulate(length for length, _ in stages(train)))
         changes = [end for end in ends if end < steps]
         lengths = [prompt_examples(train, step) for step in [0, *changes]]
-        return changes, lengths, train.grow_dims * train.steps
+        return changes, lengths, train.grow_dims * train.steps, train.grow_rank * train.steps
 
     undecayed = all(
         train.steps - (steps - 1) >= max(1, train.decay * train.steps) for train in (a, b)

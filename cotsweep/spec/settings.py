@@ -67,12 +67,15 @@ class Train(Section):
     stage_lengths: tuple[float, ...] = setting((0.2, 0.4), low=0, high=1)  # shares of N
     stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
     grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
+    grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
     noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
 
     def settle(self) -> None:
         if self.optimizer == "adam":
             self.reset("matrix_lr")
+        if self.grow_rank <= self.grow_dims:
+            self.assign(grow_rank=0.0)
         if self.curriculum == "paper" and self.examples <= 25:
             self.assign(curriculum="none")
         if self.curriculum != "staged":

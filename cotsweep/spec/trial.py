@@ -52,8 +52,8 @@ class Trial:
         shared = len(set(between)) <= 1 and (self.model.shared_steps or len(between) <= 1)
         if shared != self.model.shared_steps:
             object.__setattr__(self, "model", _with(self.model, shared_steps=shared))
-        if self.train.grow_dims and isinstance(self.task, DeepLinear):
-            object.__setattr__(self, "train", _with(self.train, grow_dims=0.0))
+        if (self.train.grow_dims or self.train.grow_rank) and isinstance(self.task, DeepLinear):
+            object.__setattr__(self, "train", _with(self.train, grow_dims=0.0, grow_rank=0.0))
         if self.train.noise and not between:
             object.__setattr__(self, "train", _with(self.train, noise=0.0))
 
