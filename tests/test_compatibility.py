@@ -6,6 +6,7 @@ import shutil
 
 import pandas as pd
 import pyarrow.parquet as pq
+import pytest
 from helpers import ROOT
 
 import cotsweep
@@ -55,14 +56,31 @@ def test_a_trial_stored_before_a_field_was_added_shows_its_default(tmp_path):
     assert set(cotsweep.load_trials(tmp_path / "old")["train.noise"]) == {0}
 
 
-def test_the_example_folder_is_the_paper_as_the_sweeps_stand_and_the_gallery_has_its_verdicts(cli):
-    assert sum(path.stat().st_size for path in EXAMPLE.rglob("*") if path.is_file()) < 5e6
-    shutil.copytree(EXAMPLE, "results")
-    plan = json.loads(cli("plan", "paper", "--scale=laptop", "--json").out)
-    assert [trial["state"] for trial in plan["trials"]] == ["done"] * 44
-    assert cotsweep.load_history("results", scale="laptop")["trial"].nunique() >= 44
-    assert cli("report", "--scale=laptop").status == 0
-    verdicts = pd.read_parquet("results/claims/report-laptop.parquet").drop_duplicates("claim")
-    gallery = (ROOT / "docs/gallery.md").read_text()
-    for row in verdicts.itertuples():
-        assert f"| {row.claim} | {row.statement} | **{row.verdict}** |" in gallery
+@pytest.mark.parametrize(
+    ("folder", "scale", "sweeps", "models"),
+    [
+        ("results", "laptop", ["paper"], 44),
+        ("fast-results", "fast", ["fig3", "fig5", "headline", "longer"], 13),
+    ],
+)
+def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_their_verdicts(
+    cli, folder, scale, sweeps, models
+):
+    stored = EXAMPLE.with_name(folder)
+    assert sum(path.stat().st_size for path in stored.rglob("*") if path.is_file()) < 5e6
+    shutil.copytree(stored, "results")
+    states = {}
+    for sweep in sweeps:
+        flags = [] if sweep in ("headline", "longer") else [f"--scale={scale}"]
+        plan = json.loads(cli("plan", sweep, *flags, "--json").out)
+        states |= {trial["id"]: trial["state"] for trial in plan["trials"]}
+    assert list(states.values()) == ["done"] * models
+    assert cotsweep.load_history("results")["trial"].nunique() >= models
+    assert cli("report", f"--scale={scale}").status == 0
+    verdicts = pd.read_parquet(f"results/claims/report-{scale}.parquet").drop_duplicates("claim")
+    judged = verdicts.query("verdict != 'not run'")
+    assert len(judged) == {"laptop": 17, "fast": 5}[scale]
+    laptop, fast = (ROOT / "docs/gallery.md").read_text().split("## At the paper's sizes")
+    for row in judged.itertuples():
+        line = f"| {row.claim} | {row.statement} | **{row.verdict}** |"
+        assert line in (laptop if scale == "laptop" else fast)
