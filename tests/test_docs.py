@@ -48,4 +48,4 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
             assert target.exists(), (page, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+                assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings]
