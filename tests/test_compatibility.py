@@ -76,6 +76,8 @@ def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_th
         states |= {trial["id"]: trial["state"] for trial in plan["trials"]}
     assert list(states.values()) == ["done"] * models
     assert cotsweep.load_history("results")["trial"].nunique() >= models
+    at_scale = cotsweep.load_history("results", scale=scale)
+    assert at_scale["trial"].nunique() >= {"laptop": 44, "fast": 10}[scale]
     assert cli("report", f"--scale={scale}").status == 0
     verdicts = pd.read_parquet(f"results/claims/report-{scale}.parquet").drop_duplicates("claim")
     judged = verdicts.query("verdict != 'not run'")
