@@ -1,5 +1,6 @@
 """How long jobs will take: a cost model, scaled by measured times where there are any."""
 
+import contextlib
 import heapq
 import json
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cotsweep import machine
+from cotsweep.errors import ConfigError
 from cotsweep.spec import BaselineJob, Job, Trial, cost, own_code
 from cotsweep.store import Store
 
@@ -73,12 +75,12 @@ def throughput(store: Store, kind: str) -> Throughput:
     columns = (
         rows[name].to_pylist() for name in ("config", "device", "train_seconds", "device_share")
     )
-    timed = [
-        (Trial.from_config(config), seconds * share)
-        for text, name, seconds, share in zip(*columns, strict=True)
-        if name.startswith(device) and seconds > MIN_MEASURED_SECONDS
-        if not own_code(config := json.loads(text))
-    ]
+    timed = []
+    for text, name, seconds, share in zip(*columns, strict=True):
+        config = json.loads(text)
+        if name.startswith(device) and seconds > MIN_MEASURED_SECONDS and not own_code(config):
+            with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
+                timed.append((Trial.from_config(config), seconds * share))
     if timed:
         return Throughput(
             kind, _slowdown(timed, kind), f"from the times of {len(timed)} stored trials"

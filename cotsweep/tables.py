@@ -28,7 +28,7 @@ def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> p
     configs = []
     for text in frame["config"]:
         config = json.loads(text)
-        flat = flat_config({"eval": Eval(**config).config} if table == "evals" else config)
+        flat = flat_config({"eval": {**Eval().config, **config}} if table == "evals" else config)
         if "model" in config:
             for key, default in ADDED_FIELDS.items():
                 flat.setdefault(key, default)
@@ -51,11 +51,10 @@ def _with_configs(store: Store, rows: pd.DataFrame) -> pd.DataFrame:
     )
     facts = [name for name in SCHEMAS["trials"].names if name not in ("trial", "config")]
     owners = pd.concat([trials.drop(columns=facts), tasks], ignore_index=True)
-    for name in owners.select_dtypes("Int64"):  # plain numbers compare more simply than pd.NA
-        column = owners[name]
-        owners[name] = column.astype("float64" if column.hasnans else "int64")
     evals = _expanded(store, "evals", sorted(rows["eval"].unique()))
-    evals = evals.astype(dict.fromkeys(evals.select_dtypes("Int64"), "int64"))
+    for frame in (owners, evals):
+        for name in frame.select_dtypes("Int64"):  # plain numbers compare more simply than pd.NA
+            frame[name] = frame[name].astype("float64" if frame[name].hasnans else "int64")
     return rows.merge(owners, on="trial").merge(evals, on="eval")
 
 
@@ -94,6 +93,12 @@ def _stored_pairs(store: Store, sweep: str | None, scale: str | None) -> list[Pa
     return [pair for pair in pairs if contents.has(*pair)]
 
 
+def _is_plain(evaluation: str, config: str) -> bool:
+    """A later version's field changes the id once it is used, and may well be a perturbation."""
+    known = Eval(**{key: v for key, v in json.loads(config).items() if key in Eval.fields()})
+    return known.id == evaluation and not known.perturbed
+
+
 def load(
     results: str | Path = "results",
     *,
@@ -112,7 +117,7 @@ def load(
     pairs = _stored_pairs(store, sweep, scale)
     if not perturbed:
         evals = store.read_table("evals").to_pylist()
-        plain = {row["eval"] for row in evals if not Eval(**json.loads(row["config"])).perturbed}
+        plain = {row["eval"] for row in evals if _is_plain(row["eval"], row["config"])}
         pairs = [pair for pair in pairs if pair[1] in plain]
     return final_risks(store, pairs, "blocks" if blocks else "risks")
 

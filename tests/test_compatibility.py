@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pytest
 from helpers import ROOT
 
 import cotsweep
+from cotsweep import estimate
 from cotsweep.plugins.loading import Source
 from cotsweep.spec import DeepLinear, Eval, Model, ReluMlp, Train, Trial
 
@@ -45,15 +47,35 @@ def test_the_example_folder_keeps_its_ids():
         assert Eval(**json.loads(row.config)).id == row.eval
 
 
-def test_a_trial_stored_before_a_field_was_added_shows_its_default(tmp_path):
-    shutil.copytree(EXAMPLE, tmp_path / "old")
-    for path in (tmp_path / "old/trials").iterdir():
+def rewrite_configs(paths, change):
+    for path in paths:
         table = pq.read_table(path)
         config = json.loads(table["config"][0].as_py())
-        del config["train"]["noise"]
+        change(config)
         column = table.schema.get_field_index("config")
         pq.write_table(table.set_column(column, "config", [[json.dumps(config)]]), path)
+
+
+def test_a_trial_stored_before_a_field_was_added_shows_its_default(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path / "old")
+    rewrite_configs((tmp_path / "old/trials").iterdir(), lambda c: c["train"].pop("noise"))
     assert set(cotsweep.load_trials(tmp_path / "old")["train.noise"]) == {0}
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "cause"), [("train", "novel", r"train\.novel"), ("task", "kind", "'new'")]
+)
+def test_a_later_version_may_share_the_folder(cli, tiny, monkeypatch, section, key, cause):
+    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
+    cli("run", tiny())
+    (theirs,) = Path("results/trials").iterdir()
+    rewrite_configs([theirs], lambda config: config[section].update({key: "new"}))
+    rewrite_configs(Path("results/evals").iterdir(), lambda config: config.update(novel=1))
+    assert cli("run", "sweep.yaml", "--set=seed=1", "--set=eval.seed=1").status == 0
+    assert "new" in set(cotsweep.load_trials("results")[f"{section}.{key}"].dropna())
+    assert set(cotsweep.load("results")["eval.seed"]) == {0, 1}
+    with pytest.raises(ValueError, match=f"{cause}; upgrade cotsweep"):
+        cotsweep.load_model("results", theirs.stem)
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator
 import torch
 from torch import Generator, Tensor
 
-from cotsweep.core.model import ChainModel
+from cotsweep.core.model import PIECE_FLOATS, ChainModel
 from cotsweep.core.perturb import CHUNK, evaluation_chunks
 from cotsweep.core.tasks import Chain, normal, seeded, squared_error
 from cotsweep.curves import CurveKey, Curves
 from cotsweep.spec import Eval
 
 PROBES = ("composed", "per_layer", "filtered", "filtered_control", "y_zero", "y_random")
-PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay in cache
 
 Errors = Iterator[tuple[str, int, Tensor]]  # probe, role predicted, squared error [prompts, n]
 

@@ -12,6 +12,8 @@ from cotsweep.core.nets import Gpt2Net, UserNet
 from cotsweep.core.tasks import Chain, draw, seeded
 from cotsweep.spec import Gpt2, Trial
 
+PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay in cache
+
 
 class ChainModel(nn.Module):
     """Its methods take the steps that the mode shows: `model.shown(chain)`.

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cotsweep.core.model import ChainModel
+from cotsweep.core.model import PIECE_FLOATS, ChainModel
 from cotsweep.core.optimizers import make_optimizers
 from cotsweep.core.perturb import with_noise
 from cotsweep.core.tasks import Chain, draw, live_scales, seeded, subspace_scales
 from cotsweep.spec import Gpt2, Trial, schedule
 
 log = logging.getLogger(__name__)
-PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay in cache
 COMPILE_FROM_STEPS = 2000  # shorter GPU runs end before compiling has paid for itself
 COMPILED_SHAPES = 4
 
@@ -71,10 +70,11 @@ class Trainer:
         trial, train, d = self.trial, self.trial.train, self.trial.task.d
         examples = schedule.prompt_examples(train, self.step)
         generator = seeded("train", trial.seed, self.step, device=self.device)
-        scales = live_scales(d, schedule.live_dims(trial, self.step), self.device)
         if (rank := schedule.live_rank(trial, self.step)) < d:
             own = seeded("subspace", trial.seed, self.step, device=self.device)
             scales = subspace_scales(d, rank, train.batch, own)
+        else:
+            scales = live_scales(d, schedule.live_dims(trial, self.step), self.device)
         inputs = steps = self.model.shown(
             draw(trial.task, train.batch, examples, generator, scales)
         )

@@ -9,7 +9,7 @@ import re
 import typing
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from cotsweep.errors import ConfigError, suggestion
 
@@ -93,6 +93,14 @@ class Section:
     def fields(cls) -> dict[str, tuple[Any, dataclasses.Field[Any]]]:
         types = typing.get_type_hints(cls)
         return {field.name: (types[field.name], field) for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def stored(cls, config: Mapping[str, Any]) -> Self:
+        """From a results folder, which a later version may have written to."""
+        if unknown := [f"{cls.prefix}.{name}" for name in config if name not in cls.fields()]:
+            message = f"this trial was stored with {', '.join(unknown)}; upgrade cotsweep to use it"
+            raise ConfigError(message, *unknown)
+        return cls(**config)
 
     @classmethod
     def read(cls, name: str, raw: Any, key: str = "") -> Any:

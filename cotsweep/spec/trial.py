@@ -110,14 +110,17 @@ class Trial:
     def from_config(cls, config: Mapping[str, Any], kinds: Kinds = BUILT_IN) -> "Trial":
         def of_kind(prefix: str) -> Any:
             fields = {name: v for name, v in config[prefix].items() if name not in ("kind", "code")}
-            return kinds[prefix][config[prefix]["kind"]](**fields)
+            if (kind := config[prefix]["kind"]) not in kinds[prefix]:
+                message = f"this trial's {prefix} is '{kind}'; upgrade cotsweep to use it"
+                raise ConfigError(message, f"{prefix}.kind")
+            return kinds[prefix][kind].stored(fields)
 
         return cls(
             mode=config["mode"],
             seed=config["seed"],
             task=of_kind("task"),
-            model=Model(**config["model"]),
-            train=Train(**config["train"]),
+            model=Model.stored(config["model"]),
+            train=Train.stored(config["train"]),
             backbone=of_kind("backbone"),
         )
 
