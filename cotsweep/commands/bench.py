@@ -22,7 +22,7 @@ CURVE_PROMPTS = 4
 TARGET_RISK = 0.1
 STEP_TRIAL = Trial(train=Train(curriculum="none"))  # the paper's, with its longest prompts
 # A problem that the published recipe can solve in minutes.
-SMALL_PROBLEM = ["mode=cot_io", "task.d=2", "task.k=2", "model.size=2/2/32", "train.examples=20"]
+SMALL_PROBLEM = ["mode=cot_io", "task.d=1", "task.k=2", "model.size=2/2/32", "train.examples=10"]
 SMALL_RECIPE = ["train.steps=600", "train.curriculum=none"]
 
 Ask = Callable[..., Any]  # calls a method of a `Contender` in its process
