@@ -69,6 +69,15 @@ def test_any_sweep_is_split_by_what_varies_with_bands_over_seeds(cli, tiny):
     )
 
 
+def test_one_change_at_a_time_is_labelled_by_that_change_alone(cli, tiny):
+    changes = "[seed: 0, train.lr: 0.5, train.clip: 7, train.beta1: 0.5, train.late_weight: 3]"
+    cli("run", tiny(f"grid: {changes}"))
+    numbers = pd.read_csv("results/figures/sweep.csv").query("series != 'Bayes limit'")
+    labels = numbers[["title", "series"]].drop_duplicates().to_numpy()
+    named = [[text for text in pair if text != "the usual values"] for pair in labels]
+    assert sorted(named) == [[], ["beta1 = 0.5"], ["clip = 7"], ["late_weight = 3"], ["lr = 0.5"]]
+
+
 def test_a_sweep_that_does_not_fit_its_figure_gets_the_general_plot(cli):
     ended = cli("run", "fig4", "--scale=smoke", "--set=model.size=1/1/8")
     assert (ended.status, "does not fit" in ended.out) == (0, True)

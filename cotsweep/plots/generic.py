@@ -1,6 +1,8 @@
 """The figure of a sweep that names none: risk against n, split by whatever varies."""
 
 import itertools
+import textwrap
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -12,22 +14,31 @@ from cotsweep.selection import Selection, pick
 from cotsweep.spec import Eval
 
 MAX_PANELS, MAX_CURVES = 12, 20
-TRUE_PROMPTS = "true prompts"
+MAX_FIELDS_NAMED, TITLE_LETTERS = 3, 48
+TRUE_PROMPTS, USUAL = "true prompts", "the usual values"
 REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
 
 
-def _groups(frame: pd.DataFrame, columns: list[str]) -> list[tuple[str, pd.DataFrame]]:
+def _usual_values(configs: pd.DataFrame, columns: list[str]) -> dict[str, object]:
+    """Where too many fields vary for a label, it leaves out the values that most trials have."""
+    fields = [column for column in columns if "." in column]
+    if len(fields) <= MAX_FIELDS_NAMED:
+        return {}
+    counts = {field: configs[field].value_counts() for field in fields}
+    return {field: c.idxmax() for field, c in counts.items() if 2 * c.max() > len(configs)}
+
+
+def _groups(
+    frame: pd.DataFrame, columns: list[str], usual: dict[str, object]
+) -> list[tuple[str, pd.DataFrame]]:
+    def label(values: tuple[Any, ...]) -> str:
+        named = ((c, v) for c, v in zip(columns, values, strict=True) if not pd.isna(v))
+        text = ", ".join(field_label(c, v) for c, v in named if v != usual.get(c))
+        return text or USUAL * bool(usual)
+
     if not columns:
         return [("", frame)]
-    return [
-        (
-            ", ".join(
-                field_label(c, v) for c, v in zip(columns, values, strict=True) if not pd.isna(v)
-            ),
-            rows,
-        )
-        for values, rows in frame.groupby(columns, dropna=False)
-    ]
+    return [(label(values), rows) for values, rows in frame.groupby(columns, dropna=False)]
 
 
 def _questions(frame: pd.DataFrame) -> pd.Series:
@@ -68,15 +79,18 @@ def data(run: Selection) -> pd.DataFrame:
     columns += ["question"] * ({*configs["question"]} != {TRUE_PROMPTS})
     # Colour goes to the mode or the first field, and a panel to each value of the rest.
     within = [column for column in columns[:1] if column != "question"]
-    while len(_groups(configs, across := [c for c in columns if c not in within])) > MAX_PANELS:
-        within.append(across[-1])
+    across, usual = columns[len(within) :], _usual_values(configs, columns)
+    while len(_groups(configs, across, usual)) > MAX_PANELS:
+        within.append(across.pop())
     parts = []
-    for letter, (title, panel) in zip("abcdefghijkl", _groups(models, across), strict=False):
+    for letter, (title, panel) in zip("abcdefghijkl", _groups(models, across, usual), strict=False):
         looks = itertools.cycle(itertools.product(list(DASHES)[:2], COLORS))
         series = _reference(letter, run, panel) if run.request.models else []
-        for (label, rows), (dash, color) in zip(_groups(panel, within), looks, strict=False):
+        curves = _groups(panel, within, usual)
+        by_mode = within[:1] in ([], ["mode"]) and len(curves) == panel["mode"].nunique()
+        for (label, rows), (dash, color) in zip(curves, looks, strict=False):
             mode = rows["mode"].iloc[0]
-            if within in ([], ["mode"]) and set(panel["mode"]) <= MODE_COLORS.keys():
+            if by_mode and set(panel["mode"]) <= MODE_COLORS.keys():
                 color = MODE_COLORS[mode]
             label = label or field_label("mode", mode)
             series.append(lines(letter, rows, label, color=color, dash=dash))
@@ -95,7 +109,6 @@ def draw(data: pd.DataFrame) -> Figure:
     for panel, title in shown.groupby("panel")["title"].first().items():
         drawing.curves(axes[panel], shown, panel, title)
         axes[panel].set_ylim(top=1.05 * shown["high"].max())  # one scale, so that panels compare
-        axes[panel].set_title(
-            axes[panel].get_title("left"), loc="left", size=9 if len(title) > 30 else None
-        )
+        wrapped = textwrap.fill(axes[panel].get_title("left"), TITLE_LETTERS)
+        axes[panel].set_title(wrapped, loc="left", size=9 if len(title) > 30 else None)
     return figure
