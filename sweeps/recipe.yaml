@@ -10,7 +10,7 @@ grid:
   - model.lookback: 0
   - train.position_rate: 1
   - train.grow_dims: 0
-  - train.curriculum: none
+  - {train.curriculum: none, train.steps: [2400, 1450]}  # as many steps; about as much time
   - train.late_weight: 0
   - train.decay: 0
   # Whether the one recipe suits the three modes equally.

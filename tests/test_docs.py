@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import subprocess
@@ -49,3 +50,20 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings]
+
+
+def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
+    stored, page = ROOT / "examples/recipe-results", (ROOT / "docs/performance.md").read_text()
+    plan = json.loads(cli("plan", "recipe", "--scale=laptop", f"--results={stored}", "--json").out)
+    assert {trial["state"] for trial in plan["trials"]} == {"done"}
+    names = {trial["id"]: trial["name"].partition(" seed=")[0] for trial in plan["trials"]}
+    risks = cotsweep.load(stored).query("predictor == 'model' and probe == 'composed' and n > 0")
+
+    def by_seed(rows):
+        return ", ".join(f"{risk:.3f}" for risk in rows.groupby("seed")["risk"].mean())
+
+    found = re.findall(r"^\| `((?:cot_|icl).*)` \| .* \| (.*) \| (.*) \|$", page, re.MULTILINE)
+    assert set(found) == {
+        (name, by_seed(rows), by_seed(rows.query("n == 50")))
+        for name, rows in risks.groupby(risks["trial"].map(names))
+    }
