@@ -12,20 +12,12 @@ from cotsweep.plots.data import field_label, lines, varying
 from cotsweep.plots.style import COLORS, DASHES, MODE_COLORS
 from cotsweep.selection import Selection, pick
 from cotsweep.spec import Eval
+from cotsweep.spec.names import usual_values
 
 MAX_PANELS, MAX_CURVES = 12, 20
-MAX_FIELDS_NAMED, TITLE_LETTERS = 3, 48
+TITLE_LETTERS = 48
 TRUE_PROMPTS, USUAL = "true prompts", "the usual values"
 REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
-
-
-def _usual_values(configs: pd.DataFrame, columns: list[str]) -> dict[str, object]:
-    """Where too many fields vary for a label, it leaves out the values that most trials have."""
-    fields = [column for column in columns if "." in column]
-    if len(fields) <= MAX_FIELDS_NAMED:
-        return {}
-    counts = {field: configs[field].value_counts() for field in fields}
-    return {field: c.idxmax() for field, c in counts.items() if 2 * c.max() > len(configs)}
 
 
 def _groups(
@@ -79,7 +71,9 @@ def data(run: Selection) -> pd.DataFrame:
     columns += ["question"] * ({*configs["question"]} != {TRUE_PROMPTS})
     # Colour goes to the mode or the first field, and a panel to each value of the rest.
     within = [column for column in columns[:1] if column != "question"]
-    across, usual = columns[len(within) :], _usual_values(configs, columns)
+    across = columns[len(within) :]
+    commonest = usual_values({c: configs[c].tolist() for c in columns if "." in c})
+    usual = {column: value for column, value in commonest.items() if not pd.isna(value)}
     while len(_groups(configs, across, usual)) > MAX_PANELS:
         within.append(across.pop())
     parts = []

@@ -11,6 +11,7 @@ from cotsweep.spec.trial import Trial
 
 SHAPE = ("model.layers", "model.heads", "model.width")
 DERIVED = ("shared_steps",)  # the mode and the task may have set it
+MAX_FIELDS_NAMED = 3
 
 
 def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,6 +27,14 @@ def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def value_text(value: Any) -> str:
     return f"[{','.join(map(str, value))}]" if isinstance(value, tuple | list) else str(value)
+
+
+def usual_values(columns: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    """The values that go unsaid: those of most trials, where too many fields vary to name all."""
+    if len(columns) <= MAX_FIELDS_NAMED:
+        return {}
+    commonest = {key: Counter(values).most_common(1)[0] for key, values in columns.items()}
+    return {key: v for key, (v, count) in commonest.items() if count > len(columns[key]) / 2}
 
 
 def _said(section: Section, name: str) -> Any:
@@ -52,17 +61,18 @@ def _labels(trials: Sequence[Trial]) -> list[list[str]]:
     }
     if len({"layers", "heads", "width"} & {*varying["model"]}) > 1:
         varying["model"] = ["size", *(n for n in varying["model"] if f"model.{n}" not in SHAPE)]
-    columns = []
-    for prefix, names in varying.items():
-        sections = [getattr(trial, prefix) for trial in trials]
-        for name in names:
-            values = [_said(section, name) for section in sections]
-            # The commonest value goes unsaid where many fields vary, as across the whole paper.
-            usual, count = Counter(values).most_common(1)[0]
-            unsaid = sum(map(len, varying.values())) > 3 and count > len(trials) / 2
-            hidden = (None, usual) if unsaid else (None,)
-            columns.append(["" if v in hidden else f"{name}={value_text(v)}" for v in values])
-    return [[column[index] for column in columns] for index in range(len(trials))]
+    columns = {
+        f"{prefix}.{name}": [_said(getattr(trial, prefix), name) for trial in trials]
+        for prefix, names in varying.items()
+        for name in names
+    }
+    usual = usual_values(columns)
+    labels: list[list[str]] = [[] for _ in trials]
+    for key, values in columns.items():
+        for words, value in zip(labels, values, strict=True):
+            if value not in (None, usual.get(key)):
+                words.append(f"{key.partition('.')[2]}={value_text(value)}")
+    return labels
 
 
 def trial_names(trials: Sequence[Trial]) -> list[str]:
