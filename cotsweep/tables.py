@@ -13,10 +13,10 @@ from cotsweep.store import Request, Store
 from cotsweep.store.schemas import SCHEMAS
 
 Pair = tuple[str, str]  # a trial or a task's baselines, and an evaluation
-# A trial stored before such a field existed was trained as its default says.
+# What was stored before such a field existed ran as its default says.
 ADDED_FIELDS = {
     f"{section.prefix}.{name}": field.default
-    for section in (Model, Train)
+    for section in (Model, Train, Eval)
     for name, (_, field) in section.fields().items()
     if field.metadata.get("added")
 }
@@ -28,10 +28,12 @@ def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> p
     configs = []
     for text in frame["config"]:
         config = json.loads(text)
-        flat = flat_config({"eval": {**Eval().config, **config}} if table == "evals" else config)
-        if "model" in config:
-            for key, default in ADDED_FIELDS.items():
+        sections = {"eval": config} if table == "evals" else config
+        flat = flat_config(sections)
+        for key, default in ADDED_FIELDS.items():
+            if key.partition(".")[0] in sections:
                 flat.setdefault(key, default)
+        if "model" in sections:
             flat["model.size"] = Model.size_name(*(flat[key] for key in SHAPE))
         configs.append({k: tuple(v) if isinstance(v, list) else v for k, v in flat.items()})
     return frame.drop(columns="config").join(_columns(configs))
