@@ -11,6 +11,7 @@ import torch
 from helpers import TINY
 
 from cotsweep.cli import main
+from cotsweep.core.train import Trainer
 from cotsweep.progress import Placement
 from cotsweep.runners.local import LocalRunner
 from cotsweep.worker import Attempt
@@ -75,6 +76,16 @@ def tiny(write):
     return lambda text="", name="sweep.yaml": write(
         "include: tiny.yaml\n" + textwrap.dedent(text), name
     )
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Every training step that is taken, as (mode, step)."""
+    taken, advance = [], Trainer.advance
+    monkeypatch.setattr(
+        Trainer, "advance", lambda self: taken.append((self.trial.mode, self.step)) or advance(self)
+    )
+    return taken
 
 
 @pytest.fixture(scope="session")

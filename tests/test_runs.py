@@ -21,16 +21,6 @@ from cotsweep.sweep import load_sweeps
 from cotsweep.worker import Attempt
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """Every training step that is taken, as (mode, step)."""
-    taken, advance = [], Trainer.advance
-    monkeypatch.setattr(
-        Trainer, "advance", lambda self: taken.append((self.trial.mode, self.step)) or advance(self)
-    )
-    return taken
-
-
 def attempt_until(sweep, step):
     """A worker that has checkpointed at every step up to this one, and then falls silent."""
     Store("results").create()

@@ -1,0 +1,50 @@
+"""A folder that the first release wrote must load, draw and resume."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import ROOT, snapshot, stored
+
+import cotsweep
+from cotsweep.core.perturb import evaluation_chunks
+from cotsweep.spec import Eval
+
+
+@pytest.fixture(autouse=True)
+def _copied(_work_in_a_new_folder):
+    shutil.copytree(ROOT / "tests/release", ".", dirs_exist_ok=True)
+
+
+def test_it_loads_whole():
+    rows = cotsweep.load("results", sweep="stored").sort_values(list(stored("results"))[:7])
+    pd.testing.assert_frame_equal(
+        rows[list(stored("results"))].reset_index(drop=True), stored("results"), check_dtype=False
+    )
+    assert cotsweep.load_history("results")["trial"].nunique() == 3
+
+
+def test_its_models_give_their_stored_risks():
+    rows = cotsweep.load("results").query("predictor == 'model' and probe == 'composed' and n == 4")
+    assert len(rows) == 3
+    for row in rows.itertuples():
+        model = cotsweep.load_model("results", row.trial, code="own.py")
+        ((chain, _),) = evaluation_chunks(model.trial.task, Eval(prompts=20, examples=4))
+        answers = model.predict([step[:, :4] for step in chain], chain[0][:, 4])
+        risk = float((answers - chain[-1][:, 4]).square().mean()) / model.trial.task.d
+        assert risk == pytest.approx(row.risk, rel=1e-4)
+
+
+def test_it_resumes_where_it_stopped_draws_and_changes_no_stored_table(cli, steps):
+    before = {p: data for p, data in snapshot("results").items() if p.suffix == ".parquet"}
+    assert cli("run", "stored.yaml").status == 0
+    assert [step for _, step in steps] == [5, 6, 7]
+    assert before.items() <= snapshot("results").items()
+    assert [path.name for path in Path("results/requests").iterdir()] == ["stored.json"]
+    assert pd.read_csv("results/figures/stored.csv")["seeds"].max() == 2
+    cli("run", "stored.yaml", "--results=afresh")
+    resumed, afresh = (
+        cotsweep.load(folder).query("seed == 1")["risk"] for folder in ("results", "afresh")
+    )
+    assert list(resumed) == pytest.approx(list(afresh), rel=1e-3)
