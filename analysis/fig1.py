@@ -3,9 +3,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cotsweep import plots
 from cotsweep.cli import draw_alone
-from cotsweep.selection import Selection, pick
+from cotsweep.report import plots
+from cotsweep.report.selection import Selection, pick
 
 
 def data(run: Selection) -> pd.DataFrame:

@@ -3,10 +3,10 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cotsweep import plots
 from cotsweep.cli import draw_alone
-from cotsweep.selection import Selection, along, pick
-from cotsweep.spec.names import SHAPE
+from cotsweep.report import plots
+from cotsweep.report.selection import Selection, along, pick
+from cotsweep.sweep.names import SHAPE
 
 
 def data(run: Selection) -> pd.DataFrame:

@@ -3,9 +3,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cotsweep import plots
 from cotsweep.cli import draw_alone
-from cotsweep.selection import Selection, levels, pick
+from cotsweep.report import plots
+from cotsweep.report.selection import Selection, levels, pick
 
 RED = plots.COLORS[3]
 HALFWAY = 0.35  # between the 0.6 and 0.1 that bound a drop

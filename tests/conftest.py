@@ -11,10 +11,10 @@ import torch
 from helpers import TINY
 
 from cotsweep.cli import main
-from cotsweep.core.train import Trainer
-from cotsweep.progress import Placement
-from cotsweep.runners.local import LocalRunner
-from cotsweep.worker import Attempt
+from cotsweep.engine.progress import Placement
+from cotsweep.engine.runners.local import LocalRunner
+from cotsweep.engine.worker import Attempt
+from cotsweep.training.trainer import Trainer
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
@@ -29,12 +29,12 @@ class Ended(NamedTuple):
 
 
 def _run_in_this_process(runner):
-    orders = runner.orders
-    for job in orders.jobs:
-        placement = Placement(checkpoint_seconds=orders.limits.checkpoint_seconds)
-        attempt = Attempt(job, orders.store.files.location, placement, orders.stop)
+    context = runner.context
+    for job in context.jobs:
+        placement = Placement(checkpoint_seconds=context.limits.checkpoint_seconds)
+        attempt = Attempt(job, context.store.files.location, placement, context.stop)
         while not attempt.last.ended:
-            orders.report(attempt.advance(1.0))
+            context.report(attempt.advance(1.0))
 
 
 def call(*words):
@@ -43,7 +43,7 @@ def call(*words):
     out, err = io.StringIO(), io.StringIO()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalRunner, "run", _run_in_this_process)
-        patch.setattr("cotsweep.machine.gpu_memory", tuple)
+        patch.setattr("cotsweep.system.machine.gpu_memory", tuple)
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             status = main(words)
     return Ended(status, out.getvalue(), err.getvalue())

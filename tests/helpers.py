@@ -8,8 +8,10 @@ import pandas as pd
 import psutil
 
 import cotsweep
-from cotsweep.curves import Curves
-from cotsweep.spec import Model, ReluMlp, Train, Trial
+from cotsweep.config.settings import ModelConfig, TrainConfig
+from cotsweep.evaluation.curves import Curves
+from cotsweep.models.trial import Trial
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "cotsweep"]
@@ -28,8 +30,8 @@ def small_trial(mode="cot_io", task=None, init="tuned", **train):
     return Trial(
         mode=mode,
         task=task or ReluMlp(d=4, k=3),
-        model=Model(layers=2, heads=2, width=16, init=init),
-        train=Train(**{"steps": 30, "batch": 4, "examples": 6} | train),
+        model=ModelConfig(layers=2, heads=2, width=16, init=init),
+        train=TrainConfig(**{"steps": 30, "batch": 4, "examples": 6} | train),
     )
 
 

@@ -51,7 +51,7 @@ def test_training_needs_only_what_a_bare_gpu_machine_has(tiny):
     absent = ["ray", "pydantic", "seaborn", "matplotlib"]
     loaded = modules_after(
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-        "import cotsweep.worker, cotsweep.bench.contender, cotsweep.commands.bench\n"
+        "import cotsweep.engine.worker, cotsweep.bench.contender, cotsweep.cli.bench\n"
         f"assert cotsweep.run('{tiny()}', runner='local').worked_on"
     )
     assert "transformers" in loaded

@@ -6,9 +6,12 @@ import pytest
 import torch
 from helpers import filled
 
-from cotsweep.core import baselines, descent, posterior
-from cotsweep.core.tasks import draw, seeded
-from cotsweep.spec import DeepLinear, Eval, ReluMlp
+from cotsweep.config.settings import EvalConfig
+from cotsweep.evaluation import baselines
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
+from cotsweep.tasks.sampling import draw, seeded
+from cotsweep.tasks.solvers import descent, posterior
 
 REFERENCE_ERROR = 0.006  # of the independent Monte Carlo estimates below
 
@@ -16,7 +19,7 @@ REFERENCE_ERROR = 0.006  # of the independent Monte Carlo estimates below
 @functools.cache
 def curves(task, prompts=3000, examples=32, **more):
     return filled(
-        baselines.evaluate_baselines, task, Eval(prompts=prompts, examples=examples, **more)
+        baselines.evaluate_baselines, task, EvalConfig(prompts=prompts, examples=examples, **more)
     )
 
 

@@ -4,9 +4,9 @@ import json
 import pytest
 from helpers import small_trial
 
-from cotsweep import estimate
 from cotsweep.bench.contender import Contender
-from cotsweep.commands import bench
+from cotsweep.cli.bench import bench
+from cotsweep.engine import estimate
 
 
 @pytest.fixture

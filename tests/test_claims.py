@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cotsweep import claims
-from cotsweep.claims.evidence import Evidence
-from cotsweep.claims.verdicts import Measure
-from cotsweep.selection import Selection
-from cotsweep.spec import BLOCKS
-from cotsweep.spec.names import flat_config
+from cotsweep.config.settings import BLOCKS
+from cotsweep.report import claims
+from cotsweep.report.claims.evidence import Evidence
+from cotsweep.report.claims.verdicts import Measure
+from cotsweep.report.selection import Selection
 from cotsweep.store import Request
 from cotsweep.sweep import load_sweeps
+from cotsweep.sweep.names import flat_config
 
 STEPS = np.linspace(0, 500_000, 101)
 

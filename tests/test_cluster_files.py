@@ -8,10 +8,10 @@ import yaml
 from helpers import ROOT
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from cotsweep.progress import Placement
-from cotsweep.runners.cluster import Cluster, possible_nodes
-from cotsweep.runners.orders import Limits, Node, place
-from cotsweep.runners.tune import pending_trials
+from cotsweep.engine.progress import Placement
+from cotsweep.engine.runners.cluster import Cluster, possible_nodes
+from cotsweep.engine.runners.context import Limits, Node, place
+from cotsweep.engine.runners.tune import pending_trials
 from cotsweep.sweep import load_sweeps
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())

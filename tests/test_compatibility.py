@@ -11,9 +11,12 @@ import pytest
 from helpers import ROOT
 
 import cotsweep
-from cotsweep import estimate
-from cotsweep.plugins.loading import Source
-from cotsweep.spec import DeepLinear, Eval, Model, ReluMlp, Train, Trial
+from cotsweep.config.code import Source
+from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
+from cotsweep.engine import estimate
+from cotsweep.models.trial import Trial
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 EXAMPLE = ROOT / "examples/results"
 
@@ -22,14 +25,16 @@ def test_the_scheme_of_ids():
     def by_hand(text):
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    assert Eval(prompts=50, examples=7).id == by_hand('{"examples":7,"prompts":50,"seed":0}')
+    assert EvalConfig(prompts=50, examples=7).id == by_hand('{"examples":7,"prompts":50,"seed":0}')
     assert Source("any.py", "a = 1  # one\n\nb = 2\n").hash == by_hand(r'"a = 1\nb = 2"')
     assert Trial().id == "fd54b1eb50203f8a"
 
 
 def test_spellings_of_one_model_share_an_id_and_nothing_else_does():
     assert (
-        Trial(task=ReluMlp(widths=(8,)), train=Train(matrix_lr=1), model=Model(lookback=0)).id
+        Trial(
+            task=ReluMlp(widths=(8,)), train=TrainConfig(matrix_lr=1), model=ModelConfig(lookback=0)
+        ).id
         == Trial().id
     )
     linear = [
@@ -37,14 +42,14 @@ def test_spellings_of_one_model_share_an_id_and_nothing_else_does():
     ]
     assert linear[0] == linear[1] != linear[2] == linear[3]
     changes = [{}, {"precision": "bf16"}, {"noise": 0.1}, {"position_rate": 0}, {"steps": 9}]
-    assert len({Trial(train=Train(**change)).id for change in changes}) == len(changes)
+    assert len({Trial(train=TrainConfig(**change)).id for change in changes}) == len(changes)
 
 
 def test_the_example_folder_keeps_its_ids():
     for row in pd.read_parquet(EXAMPLE / "trials").itertuples():
         assert Trial.from_config(json.loads(row.config)).id == row.trial
     for row in pd.read_parquet(EXAMPLE / "evals").itertuples():
-        assert Eval(**json.loads(row.config)).id == row.eval
+        assert EvalConfig(**json.loads(row.config)).id == row.eval
 
 
 def rewrite_configs(paths, change):

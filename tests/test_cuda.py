@@ -4,10 +4,11 @@ import pytest
 import torch
 from helpers import filled, small_trial
 
-from cotsweep.core.evaluate import evaluate
-from cotsweep.core.train import Trainer
-from cotsweep.spec import DeepLinear, Eval
-from cotsweep.worker.saved import serialise
+from cotsweep.config.settings import EvalConfig
+from cotsweep.engine.worker.saved import serialise
+from cotsweep.evaluation.evaluate import evaluate
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
@@ -42,6 +43,8 @@ def test_a_trial_resumes_on_another_kind_of_device(first, second):
     for _ in range(12):
         before.advance()
     after.restore(torch.load(io.BytesIO(serialise(before.state())), "cpu", weights_only=True))
-    here, there = (filled(evaluate, t.model, Eval(prompts=64, examples=6)) for t in (before, after))
+    here, there = (
+        filled(evaluate, t.model, EvalConfig(prompts=64, examples=6)) for t in (before, after)
+    )
     assert all(here[key].risk == pytest.approx(there[key].risk, rel=1e-3) for key in here)
     assert after.advance().isfinite()

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 import cotsweep
 from cotsweep.cli import COMMANDS
-from cotsweep.sweep.keys import Vocabulary
+from cotsweep.sweep.keys import ConfigSchema
 
 
 def blocks(page):
@@ -41,7 +41,7 @@ def test_every_sweep_in_the_docs_and_examples_resolves(cli, write):
 
 def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
     fields, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("sweeps", "commands"))
-    assert [key for key in Vocabulary().known() if f"`{key}`" not in fields] == []
+    assert [key for key in ConfigSchema().known() if f"`{key}`" not in fields] == []
     assert [name for name in COMMANDS if f"`cotsweep {name}" not in commands] == []
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -4,12 +4,16 @@ from helpers import filled, small_trial
 from torch.nn.functional import gelu
 
 from cotsweep.bench.plain import PlainModel
-from cotsweep.core import kernels, twin
-from cotsweep.core.evaluate import evaluate
-from cotsweep.core.inspection import trace
-from cotsweep.core.model import ChainModel
-from cotsweep.core.perturb import evaluation_chunks
-from cotsweep.spec import DeepLinear, Eval, Model, ReluMlp, Trial
+from cotsweep.config.settings import EvalConfig, ModelConfig
+from cotsweep.evaluation.evaluate import evaluate
+from cotsweep.evaluation.inspection import trace
+from cotsweep.evaluation.prompts import evaluation_chunks
+from cotsweep.models import fast_gpt2
+from cotsweep.models.chain_model import ChainModel
+from cotsweep.models.trial import Trial
+from cotsweep.native import kernels
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 CASES = [
     *((mode, ReluMlp(d=4, k=3)) for mode in ("icl", "cot_i", "cot_io")),
@@ -85,8 +89,8 @@ def test_the_twin_has_the_outputs_and_gradients_of_transformers_gpt2(
     monkeypatch, compiler, heads, width
 ):
     if not compiler:
-        monkeypatch.setattr(twin, "library", lambda *_, **__: None)
-    trial = Trial(task=ReluMlp(d=4, k=3), model=Model(layers=2, heads=heads, width=width))
+        monkeypatch.setattr(fast_gpt2, "library", lambda *_, **__: None)
+    trial = Trial(task=ReluMlp(d=4, k=3), model=ModelConfig(layers=2, heads=heads, width=width))
     model, plain = shaken(trial), PlainModel(trial)
     plain.load_state_dict(model.state_dict() | {"backbone.wte.weight": plain.backbone.wte.weight})
     chain, outputs = model.sample(2, 19), []
@@ -104,7 +108,7 @@ def test_the_twin_has_the_outputs_and_gradients_of_transformers_gpt2(
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_kernels_match_torch_at_every_vector_width_and_with_extreme_inputs(lanes):
-    native, heads = twin.library("kernels", HEAD=20, LANES=lanes), 2
+    native, heads = fast_gpt2.library("kernels", HEAD=20, LANES=lanes), 2
     generator = torch.Generator().manual_seed(0)
 
     def check(ours, theirs, *inputs):
@@ -123,7 +127,9 @@ def test_kernels_match_torch_at_every_vector_width_and_with_extreme_inputs(lanes
         asked = torch.arange(0, tokens, stride)
         check(
             lambda qkv, asked=asked: kernels.CausalAttention.apply(qkv, asked, heads, native),
-            lambda qkv, at=asked: twin._attend(qkv[..., :40], qkv[..., 40:], heads, None)[:, at],
+            lambda qkv, at=asked: fast_gpt2._attend(qkv[..., :40], qkv[..., 40:], heads, None)[
+                :, at
+            ],
             size * torch.randn(2, tokens, 120, generator=generator),
         )
     for size in (0.3, 30):
@@ -137,14 +143,14 @@ def test_kernels_match_torch_at_every_vector_width_and_with_extreme_inputs(lanes
 
 def test_kernels_fall_back_with_a_note_where_there_is_no_compiler(monkeypatch, caplog):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert twin.library.__wrapped__("kernels", HEAD=8) is None
+    assert fast_gpt2.library.__wrapped__("kernels", HEAD=8) is None
     assert "no-such-compiler" in caplog.text
 
 
 @pytest.mark.parametrize("perturbation", [{}, {"wrong": 0.5}])
 @torch.no_grad()
 def test_risks_are_squared_errors_over_d_on_the_true_query(perturbation):
-    model, settings = shaken(small_trial()), Eval(prompts=24, examples=6, **perturbation)
+    model, settings = shaken(small_trial()), EvalConfig(prompts=24, examples=6, **perturbation)
     curves = filled(evaluate, model, settings)
     ((true, shown),) = evaluation_chunks(model.trial.task, settings)
     forced, fed_back = (slow_answers(model, shown, true, feed) for feed in (False, True))
@@ -158,7 +164,7 @@ def test_risks_are_squared_errors_over_d_on_the_true_query(perturbation):
 
 
 def test_the_tuned_start_looks_back_whatever_the_content():
-    model = ChainModel(Trial(model=Model(layers=2, heads=4, width=64, init="tuned")))
+    model = ChainModel(Trial(model=ModelConfig(layers=2, heads=4, width=64, init="tuned")))
     first, second = (weights.mean(0) for weights in trace(model.eval(), model.sample(8, 20))[0])
     for head in (0, 1):
         by_distance = [float(first[head].diagonal(-back).mean()) for back in range(30)]

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-
 from cotsweep.core.baselines import evaluate_baselines
 from cotsweep.core.evaluate import evaluate
 from cotsweep.core.perturb import evaluation_chunks
 from cotsweep.core.train import Trainer
 from cotsweep.curves import Curves
 from cotsweep.spec import Eval
+
 from cotsweep.sweep import load_sweeps
 
 RELEASE = Path(__file__).parent / "release"

@@ -11,8 +11,9 @@ from helpers import ROOT, small_trial
 from test_model import shaken, slow_answers
 
 import cotsweep
-from cotsweep.core.model import ChainModel
-from cotsweep.plugins import kinds_in, read_source
+from cotsweep.config.code import kinds_in, read_source
+from cotsweep.models.chain_model import ChainModel
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 EXAMPLES = ROOT / "examples"
 TASK = """\
@@ -160,7 +161,7 @@ def test_a_faulty_backbone_is_refused_before_training(cli, tiny, write, more, ou
 
 @torch.no_grad()
 def test_rollouts_of_both_kinds_of_backbone_equal_token_by_token_ones(write):
-    deep = small_trial(task=cotsweep.spec.ReluMlp(d=4, k=3, depth=3))
+    deep = small_trial(task=ReluMlp(d=4, k=3, depth=3))
     for own in (
         backbone(EXAMPLES / "looped.py", "looped"),
         backbone(write(RECURRENT, "mine.py"), "mine"),

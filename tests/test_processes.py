@@ -121,7 +121,7 @@ def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(tiny, write, runn
 
         import cotsweep
 
-        if "cotsweep.commands.run" not in sys.modules:  # in a worker
+        if "cotsweep.cli.run" not in sys.modules:  # in a worker
             os._exit(9)
 
         class Crashing(cotsweep.Backbone):

@@ -8,12 +8,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cotsweep.curves import CurveKey, Curves
 from cotsweep.errors import InputError
-from cotsweep.spec import Trial
-from cotsweep.spec.names import flat_config, trial_names
+from cotsweep.evaluation.curves import CurveKey, Curves
+from cotsweep.models.trial import Trial
 from cotsweep.store import Store, rows
 from cotsweep.sweep import load_sweeps
+from cotsweep.sweep.names import flat_config, trial_names
 
 KEYS = ["task.d", "task.k", "model.layers", "train.batch", "train.steps", "seed"]
 values = st.lists(st.integers(1, 9), min_size=1, max_size=3, unique=True)

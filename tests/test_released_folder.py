@@ -8,8 +8,8 @@ import pytest
 from helpers import ROOT, snapshot, stored
 
 import cotsweep
-from cotsweep.core.perturb import evaluation_chunks
-from cotsweep.spec import Eval
+from cotsweep.config.settings import EvalConfig
+from cotsweep.evaluation.prompts import evaluation_chunks
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def test_its_models_give_their_stored_risks():
     assert len(rows) == 3
     for row in rows.itertuples():
         model = cotsweep.load_model("results", row.trial, code="own.py")
-        ((chain, _),) = evaluation_chunks(model.trial.task, Eval(prompts=20, examples=4))
+        ((chain, _),) = evaluation_chunks(model.trial.task, EvalConfig(prompts=20, examples=4))
         answers = model.predict([step[:, :4] for step in chain], chain[0][:, 4])
         risk = float((answers - chain[-1][:, 4]).square().mean()) / model.trial.task.d
         assert risk == pytest.approx(row.risk, rel=1e-4)

@@ -12,13 +12,13 @@ import torch
 from helpers import assert_same_results, snapshot, stored
 
 import cotsweep
-from cotsweep.core.perturb import evaluation_chunks
-from cotsweep.core.train import Trainer
-from cotsweep.progress import Placement
-from cotsweep.spec import Eval
+from cotsweep.config.settings import EvalConfig
+from cotsweep.engine.progress import Placement
+from cotsweep.engine.worker import Attempt
+from cotsweep.evaluation.prompts import evaluation_chunks
 from cotsweep.store import Store, files
 from cotsweep.sweep import load_sweeps
-from cotsweep.worker import Attempt
+from cotsweep.training.trainer import Trainer
 
 
 def attempt_until(sweep, step):
@@ -211,7 +211,7 @@ def test_a_loaded_model_gives_the_stored_risk(cli, tiny):
         .iloc[0]
     )
     model = cotsweep.load_model("results", row["trial"][:8])
-    ((chain, _),) = evaluation_chunks(model.trial.task, Eval(prompts=20, examples=4))
+    ((chain, _),) = evaluation_chunks(model.trial.task, EvalConfig(prompts=20, examples=4))
     answers = model.predict([step[:, :3] for step in chain], chain[0][:, 3])
     assert float((answers - chain[-1][:, 3]).square().mean()) / row["task.d"] == pytest.approx(
         row["risk"]

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from cotsweep import bundled
-from cotsweep.spec import DeepLinear, Model, ReluMlp, Train
+from cotsweep.config.settings import ModelConfig, TrainConfig
 from cotsweep.sweep import load_sweeps, merge
+from cotsweep.system import bundled
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 CLEAN = "set:\n  train.lr: 0.001\ngrid:\n  mode: [icl, cot_io]\n  task.k: [4, 8]\n"
 
@@ -155,11 +157,11 @@ def test_every_bundled_sweep_resolves_and_the_paper_is_44_models(scale):
 
 
 def test_paper_scale_is_the_published_setting():
-    train = Train(
+    train = TrainConfig(
         steps=500_000, batch=64, lr=1e-4, examples=100, optimizer="adam", precision="fp32"
     )
     sizes = [
-        Model(layers=a, heads=b, width=c, init="gpt2")
+        ModelConfig(layers=a, heads=b, width=c, init="gpt2")
         for a, b, c in [(3, 2, 64), (6, 4, 128), (12, 8, 256)]
     ]
     found = [(t.mode, t.model, t.task, t.train) for t in trials("fig4", "paper")]

@@ -1,15 +1,19 @@
 import pytest
 import torch
 
-from cotsweep.core.perturb import evaluation_chunks
-from cotsweep.core.tasks import draw, live_scales, pool_of, seeded, subspace_scales
-from cotsweep.spec import DeepLinear, Eval, ReluMlp
+from cotsweep.config.settings import EvalConfig
+from cotsweep.evaluation.prompts import evaluation_chunks
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
+from cotsweep.tasks.sampling import draw, live_scales, pool_of, seeded, subspace_scales
 
 DEEP = ReluMlp(d=4, k=6, depth=3)
 
 
 def prompts(task=DEEP, **settings):
-    chunks = list(evaluation_chunks(task, Eval(**{"prompts": 640, "examples": 30} | settings)))
+    chunks = list(
+        evaluation_chunks(task, EvalConfig(**{"prompts": 640, "examples": 30} | settings))
+    )
     return [
         [torch.cat(steps) for steps in zip(*side, strict=True)]
         for side in zip(*chunks, strict=True)

@@ -5,9 +5,9 @@ import torch
 from torch.nn.functional import leaky_relu, pad
 
 import cotsweep
-from cotsweep.core import theorem
-from cotsweep.core.tasks import draw, seeded
-from cotsweep.spec import ReluMlp
+from cotsweep.tasks.relu_mlp import ReluMlp
+from cotsweep.tasks.sampling import draw, seeded
+from cotsweep.tasks.solvers import theorem
 
 TASKS = [
     ReluMlp(d=3, widths=widths, activation="leaky_relu", slope=0.4)

@@ -6,30 +6,33 @@ import torch
 from helpers import filled, small_trial
 
 from cotsweep.bench.plain import PlainTrainer
-from cotsweep.core import train
-from cotsweep.core.evaluate import evaluate
-from cotsweep.core.inspection import Inspection
-from cotsweep.core.optimizers import Muon, Soap
-from cotsweep.core.train import Trainer
-from cotsweep.spec import Eval, Model, Train, Trial, schedule
+from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
+from cotsweep.engine.worker.saved import serialise
+from cotsweep.evaluation.evaluate import evaluate
+from cotsweep.evaluation.inspection import Inspection
+from cotsweep.models.trial import Trial
 from cotsweep.sweep import load_sweeps
-from cotsweep.worker.saved import serialise
+from cotsweep.training import schedule
+from cotsweep.training import trainer as train
+from cotsweep.training.optimizers import Muon, Soap
+from cotsweep.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 
 
 def test_the_published_curriculum():
     found = [
-        schedule.prompt_examples(Train(), step) for step in (0, 1999, 2000, 29_999, 30_000, 499_999)
+        schedule.prompt_examples(TrainConfig(), step)
+        for step in (0, 1999, 2000, 29_999, 30_000, 499_999)
     ]
     assert found == [26, 26, 31, 96, 101, 101]
-    assert schedule.prompt_examples(Train(examples=28), 2000) == 29
-    assert {schedule.rate_factor(Train(), step) for step in (0, 499_999)} == {1}
+    assert schedule.prompt_examples(TrainConfig(examples=28), 2000) == 29
+    assert {schedule.rate_factor(TrainConfig(), step) for step in (0, 499_999)} == {1}
 
 
 def test_training_prompts_grow_in_coordinates_and_then_in_rank():
-    train = Train(steps=100, batch=2, examples=20, grow_dims=0.2, grow_rank=0.7)
-    trainer = Trainer(Trial(model=Model(layers=1, heads=1, width=8), train=train), CPU)
+    train = TrainConfig(steps=100, batch=2, examples=20, grow_dims=0.2, grow_rank=0.7)
+    trainer = Trainer(Trial(model=ModelConfig(layers=1, heads=1, width=8), train=train), CPU)
     found = []
     for trainer.step in (0, 10, 20, 30, 69, 70):
         x = trainer._batch()[0][0][0]
@@ -104,7 +107,9 @@ def test_a_steady_gradient_is_whitened(optimizer):
     u, _, v = torch.linalg.svd(torch.randn(1, 6, 6))
     gradient, state = u * torch.linspace(1, 0.2, 6) @ v, {}
     for _ in range(130):
-        update = optimizer([torch.nn.Parameter(u[0])], Train(beta2=0.8)).direction(gradient, state)
+        update = optimizer([torch.nn.Parameter(u[0])], TrainConfig(beta2=0.8)).direction(
+            gradient, state
+        )
     assert (u.mT @ update @ v.mT)[0].diagonal().tolist() == pytest.approx([1] * 6, abs=0.35)
 
 
@@ -118,13 +123,13 @@ def learned():
 
 
 def test_a_model_learns_from_its_prompt_and_the_probes_tell_how(learned):
-    curves = filled(evaluate, learned, Eval(prompts=1000, examples=16))
+    curves = filled(evaluate, learned, EvalConfig(prompts=1000, examples=16))
     late = {key[1:]: curve.risk[12:].mean() for key, curve in curves.items()}
     assert curves["model", "composed", 2].risk[0] > 0.8
     assert late["composed", 2] < 0.3
     for layer in (1, 2):
         assert late["filtered", layer] < 0.35 < 0.6 < late["filtered_control", layer]
-    corrupted = filled(evaluate, learned, Eval(prompts=1000, examples=16, shuffle=1))
+    corrupted = filled(evaluate, learned, EvalConfig(prompts=1000, examples=16, shuffle=1))
     assert corrupted["model", "composed", 2].risk[12:].mean() > 0.6
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from cotsweep.bench.plain import PlainTrainer
-from cotsweep.core.model import ChainModel
-from cotsweep.core.tasks import Chain, draw, seeded, squared_error
-from cotsweep.core.train import Trainer
-from cotsweep.progress import Placement
-from cotsweep.spec import Trial
-from cotsweep.worker import process
+from cotsweep.engine.progress import Placement
+from cotsweep.engine.worker import process
+from cotsweep.models.chain_model import ChainModel
+from cotsweep.models.trial import Trial
+from cotsweep.tasks.sampling import Chain, draw, seeded, squared_error
+from cotsweep.training.trainer import Trainer
 
 RISK_PROMPTS = 1000
 CHECK_GROWTH = 1.05  # the risk is looked at whenever the steps have grown by this factor

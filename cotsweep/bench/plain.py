@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
-from cotsweep.core.model import ChainModel, gpt2_config
-from cotsweep.core.tasks import Chain, draw, seeded, squared_error
-from cotsweep.spec import Trial, schedule
+from cotsweep.models.chain_model import ChainModel, gpt2_config
+from cotsweep.models.trial import Trial
+from cotsweep.tasks.sampling import Chain, draw, seeded, squared_error
+from cotsweep.training import schedule
 
 
 class PlainModel(nn.Module):

@@ -11,12 +11,13 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from cotsweep.config.settings import EvalConfig
 from cotsweep.errors import InputError, StorageError
-from cotsweep.spec import BaselineJob, Eval, Job
 from cotsweep.store.checkpoints import Checkpoints
 from cotsweep.store.files import Files
 from cotsweep.store.requests import Request
 from cotsweep.store.schemas import FORMAT, SCHEMAS
+from cotsweep.sweep.jobs import BaselineJob, Job
 
 
 def to_parquet(table: pa.Table) -> bytes:
@@ -42,7 +43,7 @@ class Contents:
     def has(self, owner: str, evaluation: str) -> bool:
         return owner in self.owners and f"{owner}-{evaluation}" in self.risks
 
-    def missing(self, job: Job | BaselineJob) -> tuple[Eval, ...]:
+    def missing(self, job: Job | BaselineJob) -> tuple[EvalConfig, ...]:
         return tuple(settings for settings in job.evals if not self.has(job.id, settings.id))
 
 

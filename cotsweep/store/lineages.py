@@ -1,8 +1,10 @@
 """Finds a stored checkpoint that lies on the way to a longer training of the same model."""
 
-from cotsweep.spec import Train, Trial, schedule
+from cotsweep.config.settings import TrainConfig
+from cotsweep.models.trial import Trial
 from cotsweep.store.checkpoints import Saved
 from cotsweep.store.folder import Store
+from cotsweep.training import schedule
 
 
 def enrol(store: Store, trial: Trial) -> None:
@@ -19,5 +21,5 @@ def ancestors(store: Store, trial: Trial) -> list[Saved]:
         if other != trial.id
         for saved in store.checkpoints(other).newest_first()
         if saved.step < trial.train.steps
-        and schedule.same_until(Train(**train), trial.train, saved.step)
+        and schedule.same_until(TrainConfig(**train), trial.train, saved.step)
     ]

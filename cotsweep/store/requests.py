@@ -5,7 +5,8 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from cotsweep.spec import AS_WRITTEN, digest
+from cotsweep.config.section import digest
+from cotsweep.config.settings import AS_WRITTEN
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cotsweep.curves import Curves
+from cotsweep.evaluation.curves import Curves
 from cotsweep.store.schemas import SCHEMAS
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cotsweep import bundled
 from cotsweep.errors import InputError
-from cotsweep.spec import Job
 from cotsweep.sweep.grids import MAX_TRIALS
+from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.parse import read_overrides, read_sweep
 from cotsweep.sweep.resolve import merge, resolve, scale_in_effect
+from cotsweep.system import bundled
 
 __all__ = ["Sweep", "load_sweeps", "member_names", "merge"]
 

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cotsweep.config.section import Section
+from cotsweep.config.settings import SIZES, EvalConfig, HistoryConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
-from cotsweep.spec import BUILT_IN, SIZES, Eval, History, Kinds, Model, Section, Train, read_mode
-from cotsweep.spec.names import SHAPE
+from cotsweep.models.trial import BUILT_IN, Kinds, read_mode
 from cotsweep.sweep.document import Node, Place
+from cotsweep.sweep.names import SHAPE
 
-SECTIONS: dict[str, type[Section]] = {s.prefix: s for s in (Model, Train, Eval, History)}
+SECTIONS: dict[str, type[Section]] = {
+    s.prefix: s for s in (ModelConfig, TrainConfig, EvalConfig, HistoryConfig)
+}
 SPECIAL = ("mode", "seed", "task.kind", "backbone.kind", "model.size")
 
 
@@ -21,17 +25,17 @@ def _read_word(key: str, text: str, words: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class ConfigSchema:
     """The built-in keys, and those of the tasks and backbones that a sweep's `code` defines."""
 
     kinds: Kinds = field(default_factory=lambda: BUILT_IN)
 
-    def extended(self, more: Kinds, place: Place) -> "Vocabulary":
+    def extended(self, more: Kinds, place: Place) -> "ConfigSchema":
         for prefix, classes in more.items():
             for kind, section in classes.items():
                 if self.kinds[prefix].get(kind, section) is not section:
                     place.refuse(f"two files define the {prefix} '{kind}'; rename one")
-        return Vocabulary({prefix: {**self.kinds[prefix], **more[prefix]} for prefix in more})
+        return ConfigSchema({prefix: {**self.kinds[prefix], **more[prefix]} for prefix in more})
 
     def _sections(self) -> list[type[Section]]:
         return [
@@ -80,7 +84,7 @@ class Vocabulary:
         if key == "mode":
             return read_mode(raw)
         if key == "seed":
-            return Eval.read("seed", raw, key="seed")
+            return EvalConfig.read("seed", raw, key="seed")
         if name == "kind":
             return _read_word(key, raw, list(self.kinds[prefix]))
         if key == "model.size":

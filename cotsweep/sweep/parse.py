@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cotsweep import bundled, plugins
+from cotsweep.config import code as plugins
 from cotsweep.errors import InputError, suggestion
-from cotsweep.spec import Kinds
-from cotsweep.spec.names import SHAPE
+from cotsweep.models.trial import Kinds
 from cotsweep.sweep import document
 from cotsweep.sweep.document import Node, Place
 from cotsweep.sweep.grids import DEFAULT_KINDS, Axis, Grid
-from cotsweep.sweep.keys import Vocabulary
+from cotsweep.sweep.keys import ConfigSchema
+from cotsweep.sweep.names import SHAPE
+from cotsweep.system import bundled
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
 FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "sweeps")
@@ -36,21 +37,21 @@ class SweepFile:
     scales: dict[str, list[Layer]] = field(default_factory=dict)
     figure: str | None = None
     members: "list[SweepFile]" = field(default_factory=list)
-    keys: Vocabulary = field(default_factory=Vocabulary)
+    keys: ConfigSchema = field(default_factory=ConfigSchema)
     reads: list[Path] = field(default_factory=list)  # every file that it took to read this one
 
 
 def _check_keys(mapping: dict[str, Node], allowed: tuple[str, ...]) -> None:
     for key, node in mapping.items():
         if key not in allowed:
-            misplaced = any(key in (known, known.split(".")[0]) for known in Vocabulary().known())
+            misplaced = any(key in (known, known.split(".")[0]) for known in ConfigSchema().known())
             hint = "put it under 'set' or 'grid'" if misplaced else suggestion(key, allowed)
             node.place.refuse(
                 f"unknown key '{key}': {'did you mean seeds?' if key == 'seed' else hint}"
             )
 
 
-def _axis(names: tuple[str, ...], node: Node, swept: bool, keys: Vocabulary) -> Axis:
+def _axis(names: tuple[str, ...], node: Node, swept: bool, keys: ConfigSchema) -> Axis:
     """`model.size` becomes the three keys that it stands for."""
     label = ", ".join(names)
     rows = node.items() if swept else [node]
@@ -80,7 +81,7 @@ def _axis(names: tuple[str, ...], node: Node, swept: bool, keys: Vocabulary) -> 
     return Axis(tuple(values[0]), tuple(rows_once), node.place, swept)
 
 
-def read_axes(node: Node, what: str, swept: bool, keys: Vocabulary) -> Grid:
+def read_axes(node: Node, what: str, swept: bool, keys: ConfigSchema) -> Grid:
     seen: dict[str, Place] = {}
     written = list(keys.flatten(node, f"'{what}'"))
     for names, child in written:
@@ -101,7 +102,7 @@ def read_axes(node: Node, what: str, swept: bool, keys: Vocabulary) -> Grid:
     return axes
 
 
-def _grids(node: Node | None, what: str, keys: Vocabulary) -> list[Grid]:
+def _grids(node: Node | None, what: str, keys: ConfigSchema) -> list[Grid]:
     if node is None or (what == "exclude" and not node.value):
         return []
     if not node.value:
@@ -112,7 +113,7 @@ def _grids(node: Node | None, what: str, keys: Vocabulary) -> list[Grid]:
     return grids
 
 
-def _layer(mapping: dict[str, Node], within: list[Layer], keys: Vocabulary) -> Layer:
+def _layer(mapping: dict[str, Node], within: list[Layer], keys: ConfigSchema) -> Layer:
     layer = Layer(
         fixed=read_axes(mapping["set"], "set", swept=False, keys=keys) if "set" in mapping else [],
         grids=_grids(mapping.get("grid"), "grid", keys),
@@ -232,7 +233,7 @@ def read_sweep(path: Path) -> SweepFile:
     return replace(reader.read(path), reads=reader.reads)
 
 
-def read_overrides(settings: Sequence[str], keys: Vocabulary) -> Grid:
+def read_overrides(settings: Sequence[str], keys: ConfigSchema) -> Grid:
     """The axes of `--set key=value` options, in order."""
     axes = []
     for setting in settings:

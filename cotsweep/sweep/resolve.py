@@ -5,11 +5,14 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from cotsweep.config.section import Section
+from cotsweep.config.settings import AS_WRITTEN
 from cotsweep.errors import ConfigError, InputError, suggestion
-from cotsweep.spec import AS_WRITTEN, Job, Kinds, Section, Trial
+from cotsweep.models.trial import Kinds, Trial
 from cotsweep.sweep import grids
 from cotsweep.sweep.document import Place
 from cotsweep.sweep.grids import Grid, Point
+from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.keys import SECTIONS
 from cotsweep.sweep.parse import Layer, SweepFile
 

@@ -1,0 +1,124 @@
+"""A run's progress: one live table on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import dataclasses
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from cotsweep.cli.console import duration
+from cotsweep.engine import estimate
+from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.progress import Progress, State
+from cotsweep.sweep.jobs import Job
+
+LINE_SECONDS = 30.0
+BAR = 20
+
+
+class Display:
+    def __init__(self, work: RunPlan) -> None:
+        self.work = work
+        self.seconds = {job.id: seconds for job, seconds in work.left.items()}
+        self.steps = {job.id: job.trial.train.steps for job in work.left if isinstance(job, Job)}
+        self.latest = {job: Progress(job, "waiting") for job in self.seconds}
+        self.began: dict[str, tuple[float, float]] = {}  # a job's first report: when, and its share
+        self.timed: dict[str, tuple[float, float]] = {}  # seconds since then, and the share gained
+        self.noted: set[str] = set()
+        self.finished, self.last_line = 0, time.monotonic()
+        self.lock = threading.Lock()  # the live table is drawn by another thread
+        self.live: Any = None
+
+    def say(self, text: str) -> None:
+        if self.live:
+            self.live.console.print(text, markup=False, highlight=False)
+        else:
+            print(text, flush=True)
+
+    def note(self, text: str) -> None:
+        if text not in self.noted:
+            self.noted.add(text)
+            self.say(f"note: {text}")
+
+    def report(self, progress: Progress) -> None:
+        job, now = progress.job, time.monotonic()
+        with self.lock:
+            if progress.state == "waiting":
+                progress = dataclasses.replace(
+                    self.latest[job], state="waiting", notes=progress.notes
+                )
+                self.began.pop(job, None)
+            elif not progress.ended:
+                when, share = self.began.setdefault(job, (now, progress.share))
+                self.timed[job] = now - when, progress.share - share
+            self.latest[job] = progress
+        for text in progress.notes:
+            self.note(text)
+        if progress.state in ("done", "failed"):
+            self.finished += 1
+            cause = f": {progress.cause}" if progress.cause else ""
+            if cause or not self.live:
+                count = f"[{self.finished}/{len(self.latest)}]"
+                self.say(f"{count} {progress.state} {self.work.names[job]}{cause}")
+        if not self.live and now > self.last_line + LINE_SECONDS:
+            self.last_line = now
+            rows, summary = self._snapshot()
+            for name, state, share, step, loss, _ in rows:
+                if state in ("training", "evaluating"):
+                    details = f", step {step}, loss {loss}" if loss else ""
+                    self.say(f"  {name}: {state}, {share:.0%}{details}")
+            self.say(f"  {summary}")
+
+    def _snapshot(self) -> tuple[list[tuple[str, State, float, str, str, str]], str]:
+        """A row for each job, and a line for the whole run."""
+        with self.lock:
+            latest, timed = dict(self.latest), dict(self.timed)
+        expected = sum(self.seconds[job] * gained for job, (_, gained) in timed.items())
+        spent = sum(seconds for seconds, _ in timed.values())
+        pace = spent / expected if expected and spent > 10 else 1.0
+        rows, remaining = [], []
+        for job, progress in latest.items():
+            seconds, gained = timed.get(job, (0.0, 0.0))
+            whole = seconds / gained if seconds > 10 and gained > 0 else pace * self.seconds[job]
+            remaining.append(0 if progress.ended else whole * (1 - progress.share))
+            step = f"{progress.step:,}/{self.steps[job]:,}" if job in self.steps else ""
+            loss = "" if progress.loss is None else f"{progress.loss:.3f}"
+            left = "" if progress.ended else duration(remaining[-1])
+            rows.append((self.work.names[job], progress.state, progress.share, step, loss, left))
+        running = sum(progress.state in ("training", "evaluating") for progress in latest.values())
+        left = duration(estimate.wall_seconds(remaining, running or self.work.slots))
+        return rows, f"{self.finished} of {len(latest)} finished, about {left} left"
+
+    def _table(self) -> Any:
+        from rich.table import Table
+        from rich.text import Text
+
+        rows, summary = self._snapshot()
+        room = max(3, (self.live.console.height if self.live else 24) - 6)
+        if len(rows) > room:
+            rank = {"training": 0, "evaluating": 0, "failed": 1, "waiting": 2}
+            rows = sorted(rows, key=lambda row: rank.get(row[1], 3))[:room]
+        table = Table(box=None, caption=summary, caption_justify="left", pad_edge=False)
+        for heading in ("trial", "state", "progress", "step", "loss", "left"):
+            table.add_column(heading, no_wrap=heading != "trial")
+        bar = BAR if not self.live or self.live.console.width >= 100 else BAR // 2
+        for name, state, share, *rest in rows:
+            filled = ("━" * round(bar * share)).ljust(bar, "·")
+            style = {"done": "green", "failed": "red", "waiting": "dim"}.get(state)
+            table.add_row(Text(name), state, filled, *rest, style=style)
+        return table
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        if not sys.stdout.isatty():
+            yield
+            return
+        from rich.live import Live
+
+        with Live(get_renderable=self._table, refresh_per_second=1, transient=True) as self.live:
+            try:
+                yield
+            finally:
+                self.live = None

@@ -1,1 +1,0 @@
-"""One module for each command, and the console output that they share."""

@@ -1,0 +1,1 @@
+"""Frozen, typed, self-checking settings, their ids, and the registry of parts."""

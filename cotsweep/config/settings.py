@@ -1,0 +1,138 @@
+"""How a model is built, trained and evaluated. Every default is the paper's value."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+from cotsweep.config.section import Section, digest, setting
+
+SIZES = {"tiny": (3, 2, 64), "small": (6, 4, 128), "standard": (12, 8, 256)}
+AS_WRITTEN = "as-written"  # the scale of a sweep that runs with no overlay
+BLOCKS = 20  # final risks are also kept for this many blocks of prompts
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Section):
+    prefix = "model"
+
+    layers: int = setting(6, low=1)
+    heads: int = setting(4, low=1)
+    width: int = setting(128, low=1)
+    shared_steps: bool = True  # one read-in and one read-out for all steps between x and y
+    init: Literal["gpt2", "tuned"] = "gpt2"
+    lookback: int = setting(2, low=0)  # with the tuned init: heads that start looking back
+
+    def settle(self) -> None:
+        if self.width % self.heads:
+            message = f"model.width {self.width} is not a multiple of model.heads {self.heads}"
+            self.refuse(message, "width", "heads")
+        if self.init == "gpt2":
+            self.reset("lookback")
+        elif self.width < 8:
+            self.refuse("model.init 'tuned' needs a model.width of at least 8", "init", "width")
+        else:
+            self.assign(lookback=min(self.lookback, self.heads))
+
+    @staticmethod
+    def size_name(*shape: int) -> str:
+        """The paper's name for a size, or layers/heads/width."""
+        names = (name for name, size in SIZES.items() if size == shape)
+        return next(names, "/".join(map(str, shape)))
+
+    @property
+    def size(self) -> str:
+        return self.size_name(self.layers, self.heads, self.width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Section):
+    prefix = "train"
+
+    steps: int = setting(500_000, low=1)
+    batch: int = setting(64, low=1)
+    examples: int = setting(100, low=1)  # N: a training prompt holds N + 1
+    precision: Literal["fp32", "bf16"] = "fp32"
+
+    optimizer: Literal["adam", "muon", "soap"] = "adam"
+    lr: float = setting(1e-4, low=0)
+    matrix_lr: float = setting(0.007, low=0)  # for the blocks' matrices, unless adam
+    position_rate: float = setting(1.0, low=0)  # the position table's share of `lr`
+    beta1: float = setting(0.9, low=0, high=0.9999)
+    beta2: float = setting(0.999, low=0, high=0.99999)
+    warmup: int = setting(0, low=0)
+    decay: float = setting(0.0, low=0, high=1)  # the last share of steps, over which rates fall
+    clip: float = setting(0.0, low=0)  # 0 is no clipping
+
+    curriculum: Literal["paper", "staged", "none"] = "paper"
+    stage_lengths: tuple[float, ...] = setting((0.2, 0.4), low=0, high=1)  # shares of N
+    stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
+    grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
+    grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
+    late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
+    noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
+
+    def settle(self) -> None:
+        if self.optimizer == "adam":
+            self.reset("matrix_lr")
+        if self.grow_rank <= self.grow_dims:
+            self.assign(grow_rank=0.0)
+        if self.curriculum == "paper" and self.examples <= 25:
+            self.assign(curriculum="none")
+        if self.curriculum != "staged":
+            self.reset("stage_lengths", "stage_ends")
+        if len(self.stage_lengths) != len(self.stage_ends):
+            message = "train.stage_lengths and train.stage_ends must be equally long"
+            self.refuse(message, "stage_lengths", "stage_ends")
+        if list(self.stage_ends) != sorted(self.stage_ends):
+            self.refuse("train.stage_ends must not fall", "stage_ends")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig(Section):
+    """One evaluation of a trained model."""
+
+    prefix = "eval"
+
+    prompts: int = setting(10_000, low=BLOCKS)
+    seed: int = setting(0, low=0)
+    examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
+
+    # These corrupt the steps of the earlier examples, never those of the query.
+    noise: float = setting(0.0, low=0, added=True)  # as a share of a step's usual size
+    wrong: float = setting(0.0, low=0, high=1, added=True)  # share taken from another function
+    at_layer: int = setting(0, low=0, added=True)  # of those two; 0 is all between x and y
+    drop: int = setting(0, low=0, added=True)  # this layer's step is zero
+    shuffle: int = setting(0, low=0, added=True)  # this layer's step belongs to another x
+
+    input_scale: float = setting(1.0, low=1e-3, high=1e3, added=True)
+    input_skew: float = setting(0.0, low=0, high=8, added=True)  # variances fall as i ** -this
+
+    descent_steps: int = setting(0, low=0, added=True)  # of Theorem 1's transformer; 0 is none
+
+    def settle(self) -> None:
+        if not (self.noise or self.wrong):
+            self.reset("at_layer")
+
+    @property
+    def corrupts(self) -> bool:
+        return bool(self.noise or self.wrong or self.drop or self.shuffle)
+
+    @property
+    def perturbed(self) -> bool:
+        return self.corrupts or (self.input_scale, self.input_skew) != (1, 0)
+
+    @functools.cached_property
+    def id(self) -> str:
+        return digest(self.identity)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryConfig(Section):
+    """What is measured during training. It changes neither the weights nor any id."""
+
+    prefix = "history"
+
+    points: int = setting(50, low=1)
+    prompts: int = setting(1280, low=BLOCKS)
+    examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
+    filtered: bool = False  # also run the filtering probe

@@ -1,0 +1,102 @@
+"""How long jobs will take: a cost model, scaled by measured times where there are any."""
+
+import contextlib
+import heapq
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cotsweep.engine import cost
+from cotsweep.errors import ConfigError
+from cotsweep.models.trial import Trial, own_code
+from cotsweep.store import Store
+from cotsweep.sweep.jobs import BaselineJob, Job
+from cotsweep.system import machine
+
+MIN_MEASURED_SECONDS = 5.0  # shorter trainings are mostly start-up
+MAX_TRIALS_READ = 64
+
+
+class Device(NamedTuple):
+    flops: float  # a second, sustained
+    block_seconds: float  # fixed cost of a step, for each transformer block
+    description: str
+
+
+ASSUMED = {
+    "cpu": Device(60e9, 2.2e-3, "60 GFLOP/s a core"),
+    "cuda": Device(10e12, 0.2e-3, "10 TFLOP/s a GPU"),
+}
+
+
+def modelled_training(trial: Trial, kind: str) -> float:
+    device = ASSUMED[kind]
+    fixed = trial.train.steps * trial.model.layers * device.block_seconds
+    return fixed + cost.training_flops(trial) / device.flops
+
+
+@dataclass(frozen=True)
+class Throughput:
+    kind: str
+    slowdown: float = 1.0  # measured time over modelled time
+    source: str = ""
+
+    @property
+    def basis(self) -> str:
+        return self.source or f"assuming {ASSUMED[self.kind].description}"
+
+    def seconds(self, job: Job | BaselineJob, trained: int = 0) -> float:
+        """On one core or one whole card, with `trained` steps already in a checkpoint."""
+        if isinstance(job, BaselineJob):
+            size = sum(e.prompts * (e.examples + 1) for e in job.evals)
+            return size * job.task.d * 3e-6 * (self.kind == "cpu")
+        left = (
+            1 - cost.training_flops(job.trial, trained) / cost.training_flops(job.trial)
+            if trained
+            else 1
+        )
+        measuring = cost.evaluation_flops(job) + left * cost.history_flops(job)
+        training = left * modelled_training(job.trial, self.kind)
+        return self.slowdown * (training + measuring / ASSUMED[self.kind].flops)
+
+
+def _slowdown(timed: Iterable[tuple[Trial, float]], kind: str) -> float:
+    trials, seconds = zip(*timed, strict=True)
+    return float(sum(seconds) / sum(modelled_training(trial, kind) for trial in trials))
+
+
+def remember(kind: str, timed: Iterable[tuple[Trial, float]]) -> None:
+    """Keeps this machine's speed for folders that hold no trials yet."""
+    (machine.cache_folder() / f"speed-{kind}.json").write_text(json.dumps(_slowdown(timed, kind)))
+
+
+def throughput(store: Store, kind: str) -> Throughput:
+    device = f"cpu: {machine.processor_name()}" if kind == "cpu" else "cuda"
+    rows = store.read_table("trials", store.names("trials")[:MAX_TRIALS_READ])
+    columns = (
+        rows[name].to_pylist() for name in ("config", "device", "train_seconds", "device_share")
+    )
+    timed = []
+    for text, name, seconds, share in zip(*columns, strict=True):
+        config = json.loads(text)
+        if name.startswith(device) and seconds > MIN_MEASURED_SECONDS and not own_code(config):
+            with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
+                timed.append((Trial.from_config(config), seconds * share))
+    if timed:
+        return Throughput(
+            kind, _slowdown(timed, kind), f"from the times of {len(timed)} stored trials"
+        )
+    try:
+        slowdown = float((machine.cache_path() / f"speed-{kind}.json").read_text())
+        return Throughput(kind, slowdown, "from 'cotsweep bench' on this machine")
+    except (OSError, ValueError):
+        return Throughput(kind)
+
+
+def wall_seconds(seconds: Iterable[float], slots: int) -> float:
+    """For jobs that start longest first, each on the slot that is free soonest."""
+    ends = [0.0] * max(1, slots)
+    for length in sorted(seconds, reverse=True):
+        heapq.heapreplace(ends, ends[0] + length)
+    return max(ends)

@@ -1,0 +1,111 @@
+"""What every runner is given, and how jobs are packed onto cores and cards."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from cotsweep.engine import cost
+from cotsweep.engine.progress import Placement, Progress
+from cotsweep.errors import InputError
+from cotsweep.store import Store
+from cotsweep.sweep.jobs import BaselineJob, Job
+from cotsweep.system import machine
+
+MAX_PER_GPU = 4  # small models are bound by kernel launches, so a few can share a card
+MAX_CRASHES = 5
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The user's overrides; None leaves the choice to cotsweep."""
+
+    cpus_per_trial: int = 1
+    gpus_per_trial: float | None = None
+    max_concurrent: int | None = None
+    checkpoint_seconds: float = Placement.checkpoint_seconds
+
+    def __post_init__(self) -> None:
+        gpus = self.gpus_per_trial
+        if self.cpus_per_trial < 1 or (self.max_concurrent is not None and self.max_concurrent < 1):
+            raise InputError("--cpus-per-trial and --max-concurrent must be at least 1")
+        if gpus is not None and not (gpus == 0 or 0.01 <= gpus <= 1):
+            raise InputError("--gpus-per-trial must be 0, or from 0.01 to 1: a trial uses one card")
+        if not self.checkpoint_seconds >= 0:
+            raise InputError("--checkpoint-seconds must not be negative")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A machine that is there, or that the autoscaler can add."""
+
+    cpus: float
+    gpus: float = 0
+    gpu_bytes: float = 16e9  # assumed where a card's memory is not known
+
+
+@dataclass
+class RunContext:
+    jobs: Sequence[Job | BaselineJob]  # longest first
+    store: Store
+    limits: Limits
+    report: Callable[[Progress], None]
+    note: Callable[[str], None]
+    stop: threading.Event = field(default_factory=threading.Event)
+    crashes: dict[tuple[str, int], list[Callable[[], bool]]] = field(default_factory=dict)
+
+    def may_retry(self, job: str, reason: str, counts: Callable[[], bool] = lambda: True) -> bool:
+        """After a job's process died. A job that keeps dying at one checkpoint fails."""
+        if self.stop.is_set():
+            return True
+        step = next((saved.step for saved in self.store.checkpoints(job).newest_first()), 0)
+        deaths = self.crashes.setdefault((job, step), [])
+        deaths.append(counts)
+        if (count := sum(still_counts() for still_counts in deaths)) < MAX_CRASHES:
+            return True
+        cause = f"its process died {count} times at step {step} ({reason}); is memory short?"
+        self.store.note_failure(job, cause)
+        self.report(Progress(job, "failed", cause=cause))
+        return False
+
+
+def gpu_share(job: Job, nodes: Sequence[Node], cpus: int = 1) -> float:
+    """1, 1/2 or 1/4 of a card: few kinds of request, so that Ray can reuse their processes."""
+    cards = [node for node in nodes if node.gpus]
+    if not cards:
+        return 0.0
+    by_memory = min(node.gpu_bytes for node in cards) / cost.gpu_bytes(job.trial)
+    by_cores = max(node.cpus / node.gpus for node in cards) / cpus
+    return 0.5 ** int(math.log2(max(1, min(by_memory, by_cores, MAX_PER_GPU))))
+
+
+def place(job: Job | BaselineJob, nodes: Sequence[Node], limits: Limits) -> Placement:
+    gpus = limits.gpus_per_trial
+    if isinstance(job, BaselineJob):
+        gpus = 0.0
+    elif gpus is None:
+        gpus = gpu_share(job, nodes, limits.cpus_per_trial)
+    return Placement(limits.cpus_per_trial, gpus, limits.checkpoint_seconds)
+
+
+def check_fits(placements: Sequence[Placement], nodes: Sequence[Node]) -> None:
+    for placement in set(placements):
+        if not any(n.cpus >= placement.threads and n.gpus >= placement.gpus for n in nodes):
+            offers = "; ".join(sorted({f"{n.cpus:g} CPUs and {n.gpus:g} GPUs" for n in nodes}))
+            raise InputError(
+                f"a trial asks for {placement.threads} CPUs and {placement.gpus:g} GPUs, which no "
+                f"node can ever give (they have {offers}); lower --cpus-per-trial or "
+                "--gpus-per-trial"
+            )
+
+
+def this_machine() -> Node:
+    cards = machine.gpu_memory()
+    return Node(machine.cores(), len(cards), min(cards, default=0))
+
+
+def thread_environment(threads: int) -> dict[str, str]:
+    """Holds every numerical library of a worker to its share of the cores."""
+    return dict.fromkeys(
+        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)
+    )

@@ -1,0 +1,131 @@
+"""Runs jobs in worker processes on this machine, without Ray."""
+
+import contextlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from cotsweep.engine.progress import Placement, Progress
+from cotsweep.engine.runners import context as packing
+from cotsweep.engine.runners.context import RunContext
+from cotsweep.sweep.jobs import BaselineJob, Job
+from cotsweep.system import bundled
+
+
+@dataclass
+class QueuedJob:
+    job: Job | BaselineJob
+    placement: Placement
+
+
+class Child:
+    """A worker process, bound to one card or to none, that takes job after job."""
+
+    def __init__(self, card: int | None, threads: int, events: "Events") -> None:
+        self.card = card
+        self.queued: QueuedJob | None = None
+        environment = os.environ | packing.thread_environment(threads)
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if card is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[card] if visible else str(card)
+        paths = [str(bundled.PACKAGE.parent), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        command = [sys.executable, "-P", "-m", "cotsweep.engine.runners.local_child"]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
+        threading.Thread(target=self._listen, args=(events,), daemon=True).start()
+
+    def _listen(self, events: "Events") -> None:
+        assert self.process.stdout
+        with contextlib.suppress(EOFError, pickle.UnpicklingError), self.process.stdout as reports:
+            while True:
+                events.put((self, pickle.load(reports)))
+        events.put((self, None))
+
+    def start(self, queued: QueuedJob, results: str) -> None:
+        assert self.process.stdin
+        self.queued = queued
+        with contextlib.suppress(BrokenPipeError):  # its death arrives as an event
+            pickle.dump(pickle.dumps((queued.job, results, queued.placement)), self.process.stdin)
+            self.process.stdin.flush()
+
+    def dismiss(self) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+
+
+Events = queue.SimpleQueue[tuple[Child, Progress | None]]
+
+
+class LocalRunner:
+    def __init__(self, context: RunContext) -> None:
+        self.context, self.node = context, packing.this_machine()
+        placed = (
+            QueuedJob(job, packing.place(job, [self.node], context.limits)) for job in context.jobs
+        )
+        self.waiting = deque(placed)
+        self.children: list[Child] = []
+        self.events = Events()
+
+    def run(self) -> None:
+        try:
+            while self._busy() or (self.waiting and not self.context.stop.is_set()):
+                if self.context.stop.is_set():
+                    for child in self.children:
+                        child.dismiss()
+                else:
+                    self._start_what_fits()
+                with contextlib.suppress(queue.Empty):
+                    self._handle(*self.events.get(timeout=0.2))
+        finally:
+            for child in self.children:
+                child.dismiss()
+            for child in self.children:
+                child.process.wait()
+
+    def _busy(self) -> list[tuple[int | None, Placement]]:
+        return [(child.card, child.queued.placement) for child in self.children if child.queued]
+
+    def _start_what_fits(self) -> None:
+        limits = self.context.limits
+        slots = min(
+            self.node.cpus // limits.cpus_per_trial, limits.max_concurrent or self.node.cpus
+        )
+        while self.waiting and len(busy := self._busy()) < slots:
+            placement, card = self.waiting[0].placement, None
+            if placement.gpus:
+                cards = range(int(self.node.gpus))
+                used, card = min((sum(p.gpus for c, p in busy if c == i), i) for i in cards)
+                if used + placement.gpus > 1 + 1e-9:
+                    return
+            idle = (c for c in self.children if not c.queued and card in (None, c.card))
+            if (child := next(idle, None)) is None:
+                self.children.append(child := Child(card, placement.threads, self.events))
+            child.start(self.waiting.popleft(), self.context.store.files.location)
+
+    def _handle(self, child: Child, progress: Progress | None) -> None:
+        queued = child.queued
+        if child not in self.children:
+            return
+        if progress is None:
+            self.children.remove(child)
+            child.dismiss()
+            status = child.process.wait()
+            if queued and self.context.may_retry(queued.job.id, f"exit status {status}"):
+                self.waiting.appendleft(queued)
+            return
+        if progress.ended:
+            child.queued = None
+        if progress.state == "stopped" and queued:
+            self.waiting.appendleft(queued)
+        if progress.state == "stopped" or (progress.state == "failed" and child.card is not None):
+            self.children.remove(child)  # it is leaving, or its CUDA context may be spoilt
+            child.dismiss()
+            child.process.wait()
+        self.context.report(progress)

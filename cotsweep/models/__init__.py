@@ -1,0 +1,1 @@
+"""The model that reads prompts, its backbones, and the trial that specifies it."""

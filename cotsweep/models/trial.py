@@ -1,0 +1,136 @@
+"""A trial: everything that decides one model's weights."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cotsweep.config.section import Section, digest
+from cotsweep.config.settings import ModelConfig, TrainConfig
+from cotsweep.errors import ConfigError, suggestion
+from cotsweep.models.backbone import Backbone, Gpt2
+from cotsweep.tasks.base import Task
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
+
+MODES = ("icl", "cot_i", "cot_io")
+NO_MODEL = "none"  # as a mode, it asks for the task's baselines alone
+
+Kinds = Mapping[str, Mapping[str, Any]]  # for `task` and `backbone`: each kind's class
+BUILT_IN: Kinds = {
+    "task": {task.kind: task for task in (ReluMlp, DeepLinear)},
+    "backbone": {Gpt2.kind: Gpt2},
+}
+
+# Sections are frozen, so the trials of a large sweep can share their variants.
+_with = functools.lru_cache(maxsize=4096)(dataclasses.replace)
+
+
+@functools.lru_cache(maxsize=256)
+def read_mode(raw: str) -> str:
+    """`CoT-I/O`, `cot-io` and `COT_IO` as `cot_io`; `CoT-3` as `cot_3`."""
+    letters = re.sub(r"[-_/\s\u2010-\u2015]", "", str(raw).lower())
+    if letters in ("icl", NO_MODEL):
+        return letters
+    if match := re.fullmatch(r"cot(i|io|[1-9][0-9]{0,3})", letters):
+        return f"cot_{match[1]}"
+    raise ConfigError(f"mode cannot be '{raw}': {suggestion(letters, [*MODES, 'cot_3'])}", "mode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    mode: str = "cot_io"
+    seed: int = 0
+    task: Task = field(default_factory=ReluMlp)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    backbone: Backbone = field(default_factory=Gpt2)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mode", self._plainest_mode())
+        between = [self.task.widths_of_chain[index] for index in self.shown[1:-1]]
+        shared = len(set(between)) <= 1 and (self.model.shared_steps or len(between) <= 1)
+        if shared != self.model.shared_steps:
+            object.__setattr__(self, "model", _with(self.model, shared_steps=shared))
+        if (self.train.grow_dims or self.train.grow_rank) and isinstance(self.task, DeepLinear):
+            object.__setattr__(self, "train", _with(self.train, grow_dims=0.0, grow_rank=0.0))
+        if self.train.noise and not between:
+            object.__setattr__(self, "train", _with(self.train, noise=0.0))
+
+    def _plainest_mode(self) -> str:
+        mode, depth = read_mode(self.mode), len(self.task.layers)
+        if mode == NO_MODEL:
+            return mode
+        if mode in MODES:
+            return mode if depth > 1 else "icl"
+        steps = int(mode.removeprefix("cot_"))
+        if depth % steps:
+            message = f"mode {mode} cannot space {steps} steps evenly over {depth} layers"
+            raise ConfigError(message, "mode", "task.depth")
+        return "icl" if steps == 1 else "cot_io" if steps == depth else mode
+
+    @functools.cached_property
+    def shown(self) -> tuple[int, ...]:
+        """The places in the task's chain that a prompt shows, from x (0) to y."""
+        depth = len(self.task.layers)
+        named = {NO_MODEL: 1, "icl": 1, "cot_i": depth, "cot_io": depth}
+        steps = named.get(self.mode) or int(self.mode.removeprefix("cot_"))
+        return tuple(range(0, depth + 1, depth // steps))
+
+    @property
+    def stepwise(self) -> bool:
+        """Whether the model outputs the steps between x and y."""
+        return self.mode not in ("icl", "cot_i")
+
+    @property
+    def sections(self) -> tuple[Section, ...]:
+        return self.task, self.model, self.backbone, self.train
+
+    @property
+    def inactive_keys(self) -> set[str]:
+        """The fields that have no effect beside the others."""
+        return {
+            f"{section.prefix}.{name}"
+            for section in self.sections
+            for name in section.inactive_fields
+        }
+
+    @property
+    def config(self) -> dict[str, Any]:
+        nested = {section.prefix: dict(section.config) for section in self.sections}
+        return {"mode": self.mode, "seed": self.seed, **nested}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        sections = (section for section in self.sections if not isinstance(section, Gpt2))
+        nested = {section.prefix: dict(section.identity) for section in sections}
+        return {"mode": self.mode, "seed": self.seed, **nested}
+
+    @functools.cached_property
+    def id(self) -> str:
+        return baseline_id(self.task) if self.mode == NO_MODEL else digest(self.identity)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], kinds: Kinds = BUILT_IN) -> "Trial":
+        def of_kind(prefix: str) -> Any:
+            fields = {name: v for name, v in config[prefix].items() if name not in ("kind", "code")}
+            if (kind := config[prefix]["kind"]) not in kinds[prefix]:
+                message = f"this trial's {prefix} is '{kind}'; upgrade cotsweep to use it"
+                raise ConfigError(message, f"{prefix}.kind")
+            return kinds[prefix][kind].stored(fields)
+
+        return cls(
+            mode=config["mode"],
+            seed=config["seed"],
+            task=of_kind("task"),
+            model=ModelConfig.stored(config["model"]),
+            train=TrainConfig.stored(config["train"]),
+            backbone=of_kind("backbone"),
+        )
+
+
+def own_code(config: Mapping[str, Any]) -> set[str]:
+    """The hashes of the users' files that a stored config needs."""
+    return {config[prefix]["code"] for prefix in BUILT_IN if "code" in config[prefix]}

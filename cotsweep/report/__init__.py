@@ -1,0 +1,1 @@
+"""Stored rows to figures, tables and verdicts. Needs neither torch nor Ray."""

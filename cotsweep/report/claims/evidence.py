@@ -1,0 +1,82 @@
+"""Stored curves with their bootstrap replicates. Row 0 of every array is the estimate itself."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from cotsweep.config.settings import BLOCKS
+from cotsweep.report.selection import Mismatch, Selection, pick
+
+REPLICATES = 2000
+LEARNED = 0.8  # a model has learned if its risk at N is at most this share of its risk at n = 0
+FIELDS = {"d": "task.d", "k": "task.k", "size": "model.size", "only_layer": "task.only_layer"}
+
+
+def _weights(count: int, stream: int) -> np.ndarray:
+    """[replicates + 1, count]. The same for every curve, since they share prompts and seeds."""
+    draws = np.random.default_rng(stream).multinomial(count, np.ones(count) / count, REPLICATES)
+    return np.vstack([np.ones(count), draws]) / count
+
+
+def _cube(rows: pd.DataFrame, axes: list[str], column: str = "risk") -> np.ndarray:
+    rows = rows.assign(seed=rows["seed"].fillna(0) if "seed" in rows else 0).sort_values(axes)
+    shape = [rows[axis].nunique() for axis in axes]
+    if rows.duplicated(axes).any() or len(rows) != np.prod(shape):
+        raise Mismatch("the sweep varies more than the claim is about")
+    return rows[column].to_numpy(float).reshape(shape)
+
+
+def over_seeds(values: np.ndarray) -> np.ndarray:
+    """[replicates + 1, seeds] to the mean over resampled seeds."""
+    weights = _weights(values.shape[1], stream=1)
+    return (np.where(weights > 0, values, 0) * weights).sum(1)
+
+
+class Evidence:
+    """Serves one claim, and remembers which models it has looked at."""
+
+    def __init__(self, runs: Mapping[str, Selection]) -> None:
+        self.runs = runs
+        self.used: dict[str, set[str]] = {figure: set() for figure in runs}
+
+    def models(self, figure: str) -> pd.DataFrame:
+        """A row for each model."""
+        return self.runs[figure].models.drop_duplicates("trial")
+
+    def _picked(self, figure: str, table: pd.DataFrame, where: dict[str, object]) -> pd.DataFrame:
+        fields = {FIELDS.get(name, name): value for name, value in where.items()}
+        rows = pick(table, {"predictor": "model", "probe": "composed"} | fields)
+        self.used[figure] |= set(rows["trial"][rows["predictor"] == "model"].unique())
+        return rows
+
+    def curve(self, figure: str, **where: object) -> np.ndarray:
+        """[replicates + 1, n]: composed risk of the model, unless `where` says otherwise."""
+        cube = _cube(self._picked(figure, self.runs[figure].blocks, where), ["seed", "block", "n"])
+        by_seed = np.einsum("rb,sbn->rsn", _weights(BLOCKS, stream=0), cube, optimize=True)
+        return np.einsum("rs,rsn->rn", _weights(len(cube), stream=1), by_seed)
+
+    def one_shot_history(self, figure: str, **where: object) -> tuple[np.ndarray, np.ndarray]:
+        """The steps, and the risk at n = 1 [replicates + 1, seeds, steps].
+
+        The history keeps no blocks. Its prompts are the same at every step, so a replicate shifts
+        the whole curve by one normal multiple of its standard errors.
+        """
+        rows = self._picked(figure, self.runs[figure].history, {"n": 1, **where})
+        risk, stderr = (_cube(rows, ["seed", "step"], column) for column in ("risk", "stderr"))
+        stream = list(repr(sorted(where.items())).encode())
+        shifts = np.append(0, np.random.default_rng(stream).standard_normal(REPLICATES))
+        return np.sort(rows["step"].unique()), risk + shifts[:, None, None] * stderr
+
+    def objection(self) -> str:
+        """Why the models that were used cannot decide a claim, if they cannot."""
+        for figure, trials in self.used.items():
+            run = self.runs[figure]
+            composed = pick(run.models, probe="composed", trial=sorted(trials))
+            if composed["train.steps"].nunique() > 1 or composed["eval.prompts"].nunique() > 1:
+                return "its models had different numbers of steps or prompts"
+            names = {trial["id"]: trial["name"] for trial in run.request.trials}
+            for trial, rows in composed.sort_values("n").groupby("trial"):
+                if rows["risk"].iloc[-1] > LEARNED * rows["risk"].iloc[0]:
+                    return f"'{names[trial]}' has not learned"
+        return ""

@@ -1,0 +1,21 @@
+"""What the scripts in `analysis/` are made of. Reads Parquet alone: no torch, no Ray."""
+
+from cotsweep.report.plots.data import field_label, lines, mode_label
+from cotsweep.report.plots.draw import bars, curves, panels
+from cotsweep.report.plots.series import bayes, by_d_and_k, by_shown_steps, mean_bars, split
+from cotsweep.report.plots.style import COLORS
+
+__all__ = [
+    "COLORS",
+    "bars",
+    "bayes",
+    "by_d_and_k",
+    "by_shown_steps",
+    "curves",
+    "field_label",
+    "lines",
+    "mean_bars",
+    "mode_label",
+    "panels",
+    "split",
+]

@@ -1,0 +1,113 @@
+"""Draws the tidy frames of `plots.data`."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cotsweep.report.plots.style import DASHES, N_LABEL, PANEL_INCHES, RISK_LABEL
+
+# In inches. Margins are fixed because a layout engine would double the time to draw.
+LEFT, RIGHT, TITLE, AXIS, LEGEND_ROW, HEADING, FOOT = 0.65, 0.15, 0.35, 0.5, 0.19, 0.35, 0.45
+
+
+def _legend_columns(labels: Sequence[str]) -> int:
+    return max(1, min(4, 50 // (max(map(len, labels)) + 7)))
+
+
+def panels(data: pd.DataFrame, title: str, columns: int = 4) -> tuple[Figure, dict[str, Axes]]:
+    """An axes for each panel of the data, with room for its legend beneath."""
+    names = sorted(data["panel"].unique(), key=lambda name: (len(name), name))
+    labels = [group.unique() for _, group in data.groupby("panel")["series"]]
+    below = (
+        AXIS + LEGEND_ROW * max(math.ceil(len(own) / _legend_columns(own)) for own in labels) + 0.1
+    )
+    columns = min(columns, len(names))
+    cell_width, cell_height = PANEL_INCHES[0], TITLE + PANEL_INCHES[1] - 0.6 + below
+    cell_width *= 1.5 if len(names) == 1 else 1
+    width = columns * cell_width
+    height = HEADING + math.ceil(len(names) / columns) * cell_height + FOOT
+    figure = Figure(figsize=(width, height))
+    figure.suptitle(title, x=0.1 / width, y=1 - 0.1 / height, ha="left", weight="bold", size=11)
+    axes = {}
+    for index, name in enumerate(names):
+        row, column = divmod(index, columns)
+        left, bottom = (
+            column * cell_width + LEFT,
+            height - HEADING - (row + 1) * cell_height + below,
+        )
+        size = (cell_width - LEFT - RIGHT) / width, (cell_height - TITLE - below) / height
+        axes[name] = figure.add_axes((left / width, bottom / height, *size))
+    return figure, axes
+
+
+def _finish(axes: Axes, panel: str, title: str, xlabel: str, ylabel: str) -> None:
+    axes.set_title(f"({panel}) {title}" if title else "", loc="left")
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    labels = axes.get_legend_handles_labels()[1]
+    inches = axes.get_position().height * axes.figure.get_figheight()  # type: ignore[union-attr]
+    axes.legend(
+        loc="upper center",
+        bbox_to_anchor=(0.46, -AXIS / inches + 0.02),
+        ncols=_legend_columns(labels),
+        fontsize=8.5,
+        columnspacing=1.2,
+    )
+
+
+def curves(
+    axes: Axes,
+    data: pd.DataFrame,
+    panel: str,
+    title: str = "",
+    xlabel: str = N_LABEL,
+    ylabel: str = RISK_LABEL,
+    **line: Any,
+) -> None:
+    for series, points in data[data["panel"] == panel].groupby("series", sort=False):
+        color, dash = points["color"].iloc[0], points["dash"].iloc[0]
+        x = points["x"].astype(float)
+        look = {"color": color, "linestyle": DASHES[dash], "label": series, **line}
+        seaborn.lineplot(x=x, y=points["risk"], estimator=None, legend=False, ax=axes, **look)
+        # On a log scale, a band that reaches zero is drawn upwards only.
+        low = points["low"].mask(
+            (points["low"] <= 0) & (axes.get_yscale() == "log"), points["risk"]
+        )
+        axes.fill_between(x, low, points["high"], color=color, alpha=0.15, linewidth=0)
+    if axes.get_yscale() == "linear":
+        axes.set_ylim(bottom=-0.02)
+    if axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":  # the default labels need math text, which is off
+            axis.set_major_formatter(
+                lambda x, _: f"{x:g}" if x > 0.005 else f"1e{math.log10(x):.0f}"
+            )
+            axis.set_minor_formatter("")
+    _finish(axes, panel, title, xlabel, ylabel)
+
+
+def bars(axes: Axes, data: pd.DataFrame, panel: str, title: str, xlabel: str) -> None:
+    points = data[data["panel"] == panel].astype({"x": str})
+    palette = dict(zip(points["series"], points["color"], strict=True))
+    seaborn.barplot(
+        points, x="x", y="risk", hue="series", palette=palette, errorbar=None, saturation=1, ax=axes
+    )
+    for container, (_, group) in zip(
+        list(axes.containers), points.groupby("series", sort=False), strict=True
+    ):
+        centres = [bar.get_center()[0] for bar in container]
+        axes.vlines(centres, group["low"], group["high"], color="0.2", linewidth=1)
+    _finish(axes, panel, title, xlabel, "mean risk over n")
+
+
+def stamp(figure: Figure, text: str) -> None:
+    width, height = figure.get_size_inches()
+    wrapped = textwrap.fill(text, int(width * 17.5), max_lines=3)
+    figure.text(0.1 / width, 0.06 / height, wrapped, size=7.5, color="0.35", va="bottom")

@@ -1,0 +1,79 @@
+"""The rows that one sweep asked for, and ways to pick among them, for figures and claims."""
+
+import functools
+from typing import Any
+
+import pandas as pd
+
+from cotsweep.store import Request, Store
+from cotsweep.store.frames import Pair, final_risks, history_of
+from cotsweep.sweep.names import SHAPE
+
+
+class Mismatch(ValueError):
+    """A sweep's trials are not those that a figure or a claim is about."""
+
+
+def pick(
+    frame: pd.DataFrame, where: dict[str, object] | None = None, **more: object
+) -> pd.DataFrame:
+    """The rows whose columns have these values, or one of a list of them. There must be some."""
+    for column, wanted in ((where or {}) | more).items():
+        if column in frame:
+            frame = frame[frame[column].isin(wanted if isinstance(wanted, list) else [wanted])]
+        if column not in frame or frame.empty:
+            raise Mismatch(f"no trial has {column} = {wanted}")
+    return frame
+
+
+def levels(frame: pd.DataFrame, column: str, count: int | None = None) -> list[Any]:
+    """A column's distinct values, ascending; model sizes ascend by their number of weights."""
+    if column == "model.size":
+        weights = frame["model.layers"] * frame["model.width"] ** 2
+        found = list(frame[column][weights.sort_values(kind="stable").index].dropna().unique())
+    else:
+        found = sorted(frame[column].dropna().unique().tolist()) if column in frame else []
+    if count not in (None, len(found)):
+        raise Mismatch(f"it needs {count} values of {column}, not {len(found)}")
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
+
+
+def along(frame: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The models that differ from the commonest shape in this one of its three numbers alone."""
+    models = frame.drop_duplicates("trial")
+    return pick(frame, {other: models[other].mode()[0] for other in SHAPE if other != column})
+
+
+def shown_steps(frame: pd.DataFrame) -> pd.Series:
+    """The X of each row's CoT-X: 1 for ICL, and the chain's depth for `cot_io`."""
+    if (frame["mode"] == "cot_i").any():
+        raise Mismatch("it is about modes that output their steps, which cot_i does not")
+    named = frame["mode"].replace("icl", "cot_1").str.removeprefix("cot_")
+    return pd.to_numeric(named, errors="coerce").fillna(frame["task.depth"]).astype(int)
+
+
+class Selection:
+    """What one sweep asked for at one scale."""
+
+    def __init__(self, store: Store, request: Request) -> None:
+        self.store, self.request = store, request
+
+    def missing(self) -> list[Pair]:
+        contents = self.store.contents()
+        return [pair for pair in self.request.wanted() if not contents.has(*pair)]
+
+    @functools.cached_property
+    def risks(self) -> pd.DataFrame:
+        return final_risks(self.store, self.request.wanted())
+
+    @functools.cached_property
+    def blocks(self) -> pd.DataFrame:
+        return final_risks(self.store, self.request.wanted(), "blocks")
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        return history_of(self.store, [trial["id"] for trial in self.request.models])
+
+    @property
+    def models(self) -> pd.DataFrame:
+        return pick(self.risks, predictor="model")

@@ -1,0 +1,1 @@
+"""Facts about this machine and this installation, found without torch or Ray."""

@@ -1,0 +1,1 @@
+"""Classical estimators, from which tasks build their baselines."""

@@ -1,0 +1,104 @@
+"""Adam for everything, or Muon or SOAP for the blocks' matrices and Adam for the rest.
+
+Matrices of one shape are updated as one batch, in fp32: `torch.optim.Muon` takes them one by one
+in bf16, which at these sizes costs more than the step, and torch has no SOAP.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cotsweep.config.settings import TrainConfig
+
+
+class MatrixOptimizer(torch.optim.Optimizer):
+    def __init__(self, matrices: list[nn.Parameter], train: TrainConfig) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        super().__init__([{"params": same} for same in by_shape.values()], {"lr": train.matrix_lr})
+        self.beta1, self.beta2 = train.beta1, train.beta2
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        """What to subtract, for gradients [matrices, inputs, outputs]."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices = group["params"]
+            gradients = [torch.zeros_like(m) if m.grad is None else m.grad for m in matrices]
+            update = self.direction(torch.stack(gradients), self.state[matrices[0]])
+            torch._foreach_add_(matrices, update.unbind(), alpha=-group["lr"])
+
+
+class Muon(MatrixOptimizer):
+    """Nesterov momentum, made nearly orthogonal by Newton-Schulz steps (Jordan et al., 2024)."""
+
+    MOMENTUM = 0.95
+    QUINTIC = (3.4445, -4.7750, 2.0315)
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        if not state:
+            state["mean"] = torch.zeros_like(gradient)
+        x = gradient.lerp(state["mean"].lerp_(gradient, 1 - self.MOMENTUM), self.MOMENTUM)
+        inputs, outputs = x.shape[1:]
+        x = x.mT if inputs > outputs else x
+        x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
+        a, b, c = self.QUINTIC
+        for _ in range(5):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        return x.mT if inputs > outputs else x * (outputs / inputs) ** 0.5
+
+
+class Soap(MatrixOptimizer):
+    """Adam in the eigenbases of the gradient's two covariances (Vyas et al., 2024).
+
+    Both moments are kept in those bases, so that a step rotates once each way.
+    """
+
+    REFRESH = 20  # steps between updates of the bases
+    SAMPLE = 2  # steps between updates of the covariances
+    EARLY = 10  # first steps, at each of which both are updated
+
+    def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
+        sides = {"left": gradient, "right": gradient.mT}
+        if not state:
+            state.update(
+                count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
+            )
+            for side, g in sides.items():
+                state[side] = g @ g.mT
+                identity = torch.eye(g.shape[1], device=g.device)
+                state[f"{side}_basis"] = identity.repeat(len(g), 1, 1)
+        early = state["count"] < self.EARLY
+        if early or state["count"] % self.REFRESH == 0:
+            mean = state["left_basis"] @ state["mean"] @ state["right_basis"].mT
+            self._refresh(state, "left", axis=1)
+            self._refresh(state, "right", axis=2)
+            state["mean"] = state["left_basis"].mT @ mean @ state["right_basis"]
+        state["count"] += 1
+        if early or state["count"] % self.SAMPLE == 0:
+            keep = self.beta2**self.SAMPLE
+            for side, g in sides.items():
+                state[side].baddbmm_(g, g.mT, beta=keep, alpha=1 - keep)
+        left, right = state["left_basis"], state["right_basis"]
+        rotated = left.mT @ gradient @ right
+        state["mean"].lerp_(rotated, 1 - self.beta1)
+        state["square"].lerp_(rotated.square_(), 1 - self.beta2)
+        spread = torch.sqrt(state["square"], out=rotated).add_(1e-8)
+        unbias = (1 - self.beta2 ** state["count"]) ** 0.5 / (1 - self.beta1 ** state["count"])
+        return (left @ torch.div(state["mean"], spread, out=spread) @ right.mT).mul_(unbias)
+
+    @staticmethod
+    def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
+        """One power iteration, strongest direction first; second moments follow the new order."""
+        basis = state[f"{side}_basis"]
+        moved = state[side] @ basis
+        order = (moved * basis).sum(1).argsort(dim=-1, descending=True, stable=True)
+        state["square"] = state["square"].take_along_dim(order.unsqueeze(3 - axis), axis)
+        moved = moved.take_along_dim(order[:, None], 2)
+        state[f"{side}_basis"] = torch.linalg.qr(moved)[0].contiguous()

@@ -1,6 +1,0 @@
-"""Runs one job, from its start or its checkpoint to stored rows. Needs torch, never Ray."""
-
-from cotsweep.worker.attempt import Attempt
-from cotsweep.worker.saved import load_model
-
-__all__ = ["Attempt", "load_model"]
