@@ -7,7 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from cotsweep.config.settings import EvalConfig
-from cotsweep.engine.plan import RunPlan, scale_last_run
+from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners.context import this_machine
 from cotsweep.engine.worker import saved
 from cotsweep.errors import InputError

@@ -10,7 +10,8 @@ from typing import Any
 
 from cotsweep.cli import console
 from cotsweep.engine import estimate
-from cotsweep.engine.plan import RunPlan, scale_last_run
+from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners.context import this_machine
 from cotsweep.store import Store
 from cotsweep.sweep.jobs import Job

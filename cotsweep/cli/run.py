@@ -12,7 +12,8 @@ from pathlib import Path
 from cotsweep.cli import console
 from cotsweep.cli.display import Display
 from cotsweep.config.settings import EvalConfig
-from cotsweep.engine.plan import RunPlan, scale_last_run
+from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners import cluster as clusters
 from cotsweep.engine.runners.context import Limits, RunContext, check_fits, place, this_machine
 from cotsweep.errors import InputError

@@ -2,27 +2,22 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from cotsweep.cli.console import count, duration
 from cotsweep.config.settings import AS_WRITTEN, EvalConfig
 from cotsweep.engine import estimate
+from cotsweep.engine.records import request_for
 from cotsweep.engine.runners.context import Node
 from cotsweep.errors import InputError
 from cotsweep.models.trial import NO_MODEL
 from cotsweep.store import Request, Store, lineages
-from cotsweep.sweep import Sweep, load_sweeps, member_names, merge
-from cotsweep.sweep.jobs import BaselineJob, Job, baseline_id
+from cotsweep.sweep import Sweep, load_sweeps, merge
+from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.sweep.names import task_names, trial_names
 from cotsweep.tasks.base import Task
 from cotsweep.training import schedule
-
-
-def scale_last_run(store: Store, sources: Sequence[str | Path]) -> str | None:
-    names = {name for source in sources for name in member_names(source)}
-    return next((r.scale for r in store.requests()[::-1] if r.sweep in names), None)
 
 
 class RunPlan:
@@ -141,19 +136,4 @@ class RunPlan:
         return f"{line} All of paper scale would take {cost}."
 
     def request(self, sweep: Sweep) -> Request:
-        names = trial_names([job.trial for job in sweep.jobs])
-        trials = [
-            {
-                "id": job.id,
-                "name": name,
-                "evals": [e.id for e in job.evals],
-                "baselines": baseline_id(job.trial.task),
-            }
-            for job, name in zip(sweep.jobs, names, strict=True)
-        ]
-        # The paper's figures and claims are about true prompts.
-        figure = None if any(e.perturbed for job in sweep.jobs for e in job.evals) else sweep.figure
-        overrides = list(sweep.overrides)
-        return Request(
-            sweep.name, sweep.source, sweep.scale, overrides, figure, time.time(), trials
-        )
+        return request_for(sweep, self.store)

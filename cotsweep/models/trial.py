@@ -134,3 +134,9 @@ class Trial:
 def own_code(config: Mapping[str, Any]) -> set[str]:
     """The hashes of the users' files that a stored config needs."""
     return {config[prefix]["code"] for prefix in BUILT_IN if "code" in config[prefix]}
+
+
+@functools.lru_cache(maxsize=4096)
+def baseline_id(task: Task) -> str:
+    """What stands in the `trial` column for a task's baselines."""
+    return digest({"baselines": task.whole.identity})

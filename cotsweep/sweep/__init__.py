@@ -22,6 +22,8 @@ class Sweep:
     overrides: tuple[str, ...]
     figure: str | None
     jobs: list[Job]
+    path: Path = Path()
+    reads: tuple[Path, ...] = ()  # the sweep files and the code that it is made of
 
 
 def locate(name: str | Path) -> Path:
@@ -63,8 +65,16 @@ def load_sweeps(
             )
         used = scale_in_effect(file, scale or default_scale, chosen_by_user=scale is not None)
         jobs = resolve(file, used, read_overrides(overrides, file.keys))
-        sweep = Sweep(file.path.stem, _source(file.path), used, tuple(overrides), file.figure, jobs)
-        sweeps[file.path.resolve()] = sweep
+        sweeps[file.path.resolve()] = Sweep(
+            name=file.path.stem,
+            source=_source(file.path),
+            scale=used,
+            overrides=tuple(overrides),
+            figure=file.figure,
+            jobs=jobs,
+            path=file.path,
+            reads=tuple(file.reads),
+        )
         if sum(len(sweep.jobs) for sweep in sweeps.values()) > MAX_TRIALS:
             raise InputError(
                 f"{file.path}: the sweeps add up to over the limit of {MAX_TRIALS:,} trials"

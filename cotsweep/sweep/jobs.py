@@ -3,10 +3,9 @@
 import functools
 from dataclasses import dataclass, field
 
-from cotsweep.config.section import digest
 from cotsweep.config.settings import EvalConfig, HistoryConfig
 from cotsweep.errors import ConfigError
-from cotsweep.models.trial import NO_MODEL, Trial
+from cotsweep.models.trial import NO_MODEL, Trial, baseline_id
 from cotsweep.tasks.base import Task
 from cotsweep.tasks.relu_mlp import ReluMlp
 
@@ -64,9 +63,3 @@ class BaselineJob:
     @functools.cached_property
     def id(self) -> str:
         return baseline_id(self.task)
-
-
-@functools.lru_cache(maxsize=4096)
-def baseline_id(task: Task) -> str:
-    """What stands in the `trial` column for a task's baselines."""
-    return digest({"baselines": task.whole.identity})

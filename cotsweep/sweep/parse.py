@@ -172,11 +172,13 @@ class _Reader:
             root.place.refuse("the file is empty; a sweep needs at least a 'grid' or a 'set'")
         _check_keys(mapping, FILE_KEYS)
         self.open_files.append(path)
+        first_read = len(self.reads)
         self.reads.append(path)
         sweep = (
             self._collection(path, mapping) if "sweeps" in mapping else self._single(path, mapping)
         )
         self.open_files.pop()
+        sweep.reads = self.reads[first_read:]
         return sweep
 
     def _code(self, node: Node) -> Kinds:
@@ -229,8 +231,7 @@ class _Reader:
 
 
 def read_sweep(path: Path) -> SweepFile:
-    reader = _Reader()
-    return replace(reader.read(path), reads=reader.reads)
+    return _Reader().read(path)
 
 
 def read_overrides(settings: Sequence[str], keys: ConfigSchema) -> Grid:
