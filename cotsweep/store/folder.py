@@ -2,35 +2,44 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
-from collections.abc import Iterable
+import re
+import shlex
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.errors import InputError, StorageError
+from cotsweep.store import layout
 from cotsweep.store.checkpoints import Checkpoints
 from cotsweep.store.files import Files
+from cotsweep.store.layout import Damaged, Foreign
+from cotsweep.store.layout import from_parquet as from_parquet
 from cotsweep.store.requests import Request
 from cotsweep.store.schemas import FORMAT, SCHEMAS
 from cotsweep.sweep.jobs import BaselineJob, Job
+
+T = TypeVar("T")
 
 
 def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     parquet.write_table(
-        table, sink, compression="zstd", use_dictionary=repeating, store_schema=False
+        table,
+        sink,
+        compression="zstd",
+        use_dictionary=repeating,
+        store_schema=False,
+        write_page_checksum=True,
     )
     return bytes(sink.getvalue().to_pybytes())
-
-
-def from_parquet(content: bytes) -> pa.Table:
-    return parquet.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +66,9 @@ class Store:
             raise InputError(f"'{location}' is a file, not a results folder")
         marker = self.read_json("format.json")
         self.exists = marker is not None
-        if marker is not None and marker.get("format") != FORMAT:
+        if marker is not None and not (isinstance(marker, dict) and "format" in marker):
+            raise InputError(f"{self.files.describe('format.json')} is not cotsweep's")
+        if marker is not None and marker["format"] != FORMAT:
             raise InputError(
                 f"'{self.files.label}' has results format {marker.get('format')}, and this "
                 f"cotsweep reads format {FORMAT}; upgrade cotsweep"
@@ -87,9 +98,30 @@ class Store:
     def write_json(self, name: str, content: object) -> None:
         self.files.write(name, json.dumps(content, indent=1).encode() + b"\n")
 
+    def paths(self, folder: str) -> list[str]:
+        """Everything in one of the folders, foreign files included."""
+        found = [f"{folder}/{name}" for name in self.files.names_in(folder)]
+        if folder not in ("checkpoints", "lineages"):
+            return found
+        inner = {path: re.fullmatch(f"{folder}/{layout.ID}", path) for path in found}
+        return [
+            path for parent in found for path in (self.paths(parent) if inner[parent] else [parent])
+        ]
+
+    def _warn_foreign(self, path: str) -> None:
+        layout.warn(f"{self.files.describe(path)} is not one of cotsweep's files, and is skipped")
+
+    def _listed(self, folder: str, suffix: str) -> list[str]:
+        names = []
+        for name in self.files.names_in(folder):
+            if name.endswith(suffix) and layout.belongs(f"{folder}/{name}"):
+                names.append(name.removesuffix(suffix))
+            elif suffix in name:
+                self._warn_foreign(f"{folder}/{name}")
+        return names
+
     def names(self, table: str) -> list[str]:
-        found = self.files.names_in(table)
-        return [name.removesuffix(".parquet") for name in found if name.endswith(".parquet")]
+        return self._listed(table, ".parquet")
 
     def has(self, table: str, name: str) -> bool:
         return self.files.exists(f"{table}/{name}.parquet")
@@ -103,19 +135,37 @@ class Store:
     def write_row(self, table: str, name: str, **row: Any) -> None:
         self.write_table(table, name, pa.Table.from_pylist([row], SCHEMAS[table]))
 
+    def each(self, function: Callable[[str], T], names: Iterable[str]) -> list[T]:
+        """Maps over files, several at a time."""
+        with ThreadPoolExecutor(2 if self.files.is_local else 16) as pool:
+            return list(pool.map(function, names))
+
+    def command(self, *words: str) -> str:
+        """A command line that works on this folder."""
+        folder = [] if self.files.label == "results" else ["--results", self.files.label]
+        return shlex.join(["cotsweep", *words, *folder])
+
+    def read_file(self, table: str, name: str) -> pa.Table:
+        """One file of a table. If it is missing or damaged, a `StorageError` names it."""
+        path = f"{table}/{name}.parquet"
+        try:
+            return layout.parse_table(path, self.files.read(path))
+        except FileNotFoundError:
+            problem = "missing"
+        except Damaged as error:
+            problem = f"damaged: {error}"
+        raise StorageError(
+            f"{self.files.describe(path)} is {problem}. To see what mends it: "
+            + self.command("check")
+        )
+
     def read_table(self, table: str, names: Iterable[str] | None = None) -> pa.Table:
         """The named files of a table, or all of them."""
-
-        def read_one(name: str) -> pa.Table:
-            path = f"{table}/{name}.parquet"
-            try:
-                return from_parquet(self.files.read(path))
-            except pa.ArrowInvalid as error:
-                raise StorageError(f"{self.files.describe(path)} is damaged: {error}") from None
-
-        with ThreadPoolExecutor(2 if self.files.is_local else 16) as pool:
-            parts = list(pool.map(read_one, self.names(table) if names is None else names))
-        return pa.concat_tables(parts) if parts else pa.Table.from_batches([], SCHEMAS[table])
+        names = self.names(table) if names is None else names
+        parts = self.each(functools.partial(self.read_file, table), names)
+        if not parts:
+            return pa.Table.from_batches([], SCHEMAS[table])
+        return pa.concat_tables(parts, promote_options="permissive")
 
     def checkpoints(self, trial: str) -> Checkpoints:
         return Checkpoints(self.files, trial)
@@ -125,14 +175,27 @@ class Store:
 
     def requests(self) -> list[Request]:
         """Oldest first."""
-        found = [Request(**fields) for fields in self.notes("requests").values()]
+        found = self._parsed("requests", Request.parse).values()
         return sorted(found, key=lambda request: request.time)
 
     def notes(self, folder: str) -> dict[str, Any]:
         """A folder's JSON files, by name."""
-        names = [name for name in self.files.names_in(folder) if name.endswith(".json")]
-        read = {name.removesuffix(".json"): self.read_json(f"{folder}/{name}") for name in names}
-        return {name: note for name, note in read.items() if note is not None}
+        return self._parsed(folder, layout.parse_note)
+
+    def _parsed(self, folder: str, parse: Callable[[str, bytes], T]) -> dict[str, T]:
+        """Skips bad files with a warning: `run` writes these again, so they must not stop it."""
+        found = {}
+        for name in self._listed(folder, ".json"):
+            path = f"{folder}/{name}.json"
+            try:
+                found[name] = parse(path, self.files.read(path))
+            except FileNotFoundError:
+                continue
+            except Foreign:
+                self._warn_foreign(path)
+            except Damaged as error:
+                layout.warn(f"{self.files.describe(path)} is damaged, and is skipped: {error}")
+        return found
 
     def note_failure(self, job: str, cause: str, details: str = "") -> None:
         with contextlib.suppress(StorageError):  # the cause may be a full disk

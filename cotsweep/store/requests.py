@@ -1,5 +1,6 @@
 """The record of what each sweep asked for, through which figures select their trials."""
 
+import dataclasses
 import re
 import shlex
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 from cotsweep.config.section import digest
 from cotsweep.config.settings import AS_WRITTEN
+from cotsweep.store import layout
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,19 @@ class Request:
     time: float
     # For each trial: its id, name, evaluations' ids, and its task's baseline id.
     trials: list[dict[str, Any]]
+
+    @classmethod
+    def parse(cls, path: str, content: bytes) -> "Request":
+        """Reads a record's file, leaving out the fields of later versions."""
+        note: dict[str, Any] = {"figure": None} | layout.parse_note(path, content)
+        known = {field.name for field in dataclasses.fields(cls)}
+        request = cls(**{name: value for name, value in note.items() if name in known})
+        for trial in request.trials:
+            if not (isinstance(trial, dict) and {"id", "name", "evals", "baselines"} <= {*trial}):
+                raise layout.Damaged("one of its trials lacks a field")
+        if path != f"requests/{request.slug}.json":
+            raise layout.Foreign  # a copy, such as sync tools make
+        return request
 
     @property
     def slug(self) -> str:
