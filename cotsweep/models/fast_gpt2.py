@@ -1,7 +1,7 @@
 """A faster forward pass over the weights of transformers' `GPT2Model`, with the same outputs.
 
-It skips the positions that nobody reads, uses `kernels.cpp` on a CPU, and can answer one more
-token for every example of a prompt in a single pass.
+It skips the positions that nobody reads, uses `kernels.cpp` on a CPU (`block.cpp` in bf16), and can
+answer one more token for every example of a prompt in a single pass.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cotsweep.native import kernels
+from cotsweep.native import blocks, kernels, tiles
 from cotsweep.native.build import library
 
 KeysAndValues = list[Tensor]  # for each block, [batch, tokens, 2 * width]
@@ -22,6 +22,14 @@ def _kernels_for(gpt2: Any, x: Tensor) -> ctypes.CDLL | None:
         return None
     width, heads = gpt2.config.n_embd, gpt2.config.n_head
     return library("kernels", HEAD=width // heads) if width % 4 == 0 else None
+
+
+def _bf16_kernels_for(gpt2: Any, x: Tensor) -> ctypes.CDLL | None:
+    if x.device.type != "cpu" or x.dtype != torch.float32 or torch.compiler.is_compiling():
+        return None
+    wanted = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    head = gpt2.config.n_embd // gpt2.config.n_head
+    return tiles.tile_library("block") if wanted and head % 2 == 0 and x.numel() else None
 
 
 def _linear(layer: Any, x: Tensor) -> Tensor:
@@ -52,6 +60,8 @@ def prefill(
     """Hidden states at the ascending `output_positions`, for embeddings [batch, tokens, width]."""
     heads, width = gpt2.config.n_head, gpt2.config.n_embd
     x = tokens + gpt2.wpe.weight[: tokens.shape[1]]
+    if kv_cache is None and (fused := _bf16_kernels_for(gpt2, x)) is not None:
+        return gpt2.ln_f(blocks.run_blocks(gpt2, x, output_positions, fused))
     native = _kernels_for(gpt2, x)
     everywhere = torch.arange(tokens.shape[1], device=tokens.device)
     for index, block in enumerate(gpt2.h):

@@ -1,7 +1,8 @@
 """Adam for everything, or Muon or SOAP for the blocks' matrices and Adam for the rest.
 
 Matrices of one shape are updated as one batch, in fp32: `torch.optim.Muon` takes them one by one
-in bf16, which at these sizes costs more than the step, and torch has no SOAP.
+in bf16, which at these sizes costs more than the step, and torch has no SOAP. In bf16 training,
+SOAP's products are in bf16 too, where `soap.cpp` can be used.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cotsweep.config.settings import TrainConfig
+from cotsweep.native import soap
 
 
 class MatrixOptimizer(torch.optim.Optimizer):
@@ -30,8 +32,11 @@ class MatrixOptimizer(torch.optim.Optimizer):
         for group in self.param_groups:
             matrices = group["params"]
             gradients = [torch.zeros_like(m) if m.grad is None else m.grad for m in matrices]
-            update = self.direction(torch.stack(gradients), self.state[matrices[0]])
-            torch._foreach_add_(matrices, update.unbind(), alpha=-group["lr"])
+            self.move(matrices, gradients, group["lr"])
+
+    def move(self, matrices: list[Tensor], gradients: list[Tensor], rate: float) -> None:
+        update = self.direction(torch.stack(gradients), self.state[matrices[0]])
+        torch._foreach_add_(matrices, update.unbind(), alpha=-rate)
 
 
 class Muon(MatrixOptimizer):
@@ -64,6 +69,37 @@ class Soap(MatrixOptimizer):
     SAMPLE = 2  # steps between updates of the covariances
     EARLY = 10  # first steps, at each of which both are updated
 
+    def __init__(self, matrices: list[nn.Parameter], train: TrainConfig) -> None:
+        super().__init__(matrices, train)
+        self.kernels = soap.kernels_for(matrices) if train.precision == "bf16" else None
+
+    def move(self, matrices: list[Tensor], gradients: list[Tensor], rate: float) -> None:
+        if self.kernels is None:
+            return super().move(matrices, gradients, rate)
+        state = self.state[matrices[0]]
+        step = soap.Step(self.kernels, gradients, state)
+        refresh, sample, unbias = self._advance(state)
+        if refresh:
+            step.refresh_bases()
+        if sample:
+            step.update_covariances(keep=self.beta2**self.SAMPLE)
+        step.move(matrices, self.beta1, self.beta2, rate * unbias)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The same with and without the kernels, so that a run can move to any processor."""
+        saved = super().state_dict()
+        for group, numbered in zip(self.param_groups, saved["param_groups"], strict=True):
+            key = numbered["params"][0]
+            if self.kernels is not None and saved["state"].get(key):
+                saved["state"][key] = soap.untiled(saved["state"][key], *group["params"][0].shape)
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if self.kernels is not None:
+            for state in filter(None, self.state.values()):
+                state.update(soap.tiled(state))
+
     def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
         sides = {"left": gradient, "right": gradient.mT}
         if not state:
@@ -74,14 +110,13 @@ class Soap(MatrixOptimizer):
                 state[side] = g @ g.mT
                 identity = torch.eye(g.shape[1], device=g.device)
                 state[f"{side}_basis"] = identity.repeat(len(g), 1, 1)
-        early = state["count"] < self.EARLY
-        if early or state["count"] % self.REFRESH == 0:
+        refresh, sample, unbias = self._advance(state)
+        if refresh:
             mean = state["left_basis"] @ state["mean"] @ state["right_basis"].mT
             self._refresh(state, "left", axis=1)
             self._refresh(state, "right", axis=2)
             state["mean"] = state["left_basis"].mT @ mean @ state["right_basis"]
-        state["count"] += 1
-        if early or state["count"] % self.SAMPLE == 0:
+        if sample:
             keep = self.beta2**self.SAMPLE
             for side, g in sides.items():
                 state[side].baddbmm_(g, g.mT, beta=keep, alpha=1 - keep)
@@ -90,8 +125,14 @@ class Soap(MatrixOptimizer):
         state["mean"].lerp_(rotated, 1 - self.beta1)
         state["square"].lerp_(rotated.square_(), 1 - self.beta2)
         spread = torch.sqrt(state["square"], out=rotated).add_(1e-8)
-        unbias = (1 - self.beta2 ** state["count"]) ** 0.5 / (1 - self.beta1 ** state["count"])
         return (left @ torch.div(state["mean"], spread, out=spread) @ right.mT).mul_(unbias)
+
+    def _advance(self, state: dict[str, Any]) -> tuple[bool, bool, float]:
+        """Counts a step: whether it updates the bases, and the covariances; Adam's correction."""
+        count = state["count"] = state["count"] + 1
+        early = count <= self.EARLY
+        unbias = (1 - self.beta2**count) ** 0.5 / (1 - self.beta1**count)
+        return early or (count - 1) % self.REFRESH == 0, early or count % self.SAMPLE == 0, unbias
 
     @staticmethod
     def _refresh(state: dict[str, Any], side: str, axis: int) -> None:

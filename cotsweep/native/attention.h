@@ -1,0 +1,207 @@
+// Causal attention over one prompt, on tiles.
+//
+// Scores are [key, query], one query to a lane, so that softmax needs no sums across lanes. Heads
+// of any even size share tiles: a head's products see zeros in place of the other heads' queries,
+// and only its own features of their results are kept.
+#pragma once
+#include <cmath>
+
+#include "tiles.h"
+
+// 2^x to 1e-4, or 0 outside the mask.
+static inline Floats exp2_where(uint32_t mask, Floats x) {
+  auto half = [](__mmask16 live, Vec x) {
+    const Vec rest = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return _mm512_maskz_scalef_ps(live, ((0.0780245f * rest + 0.2260672f) * rest + 0.6958335f) * rest + 0.9999252f, x);
+  };
+  return {half(mask, x.low), half(mask >> 16, x.high)};
+}
+
+// Calls visit(sees), where sees(r) masks the queries of a tile that may see its key r.
+template <class Visit>
+static inline void with_mask(bool diagonal, Visit visit) {
+  if (diagonal) visit([](long r) { return ~0u << r; });
+  else visit([](long) { return ~0u; });
+}
+
+struct Head {
+  const long start, end;    // its features
+  const long left, spread;  // the first tile column that has any, and how many do
+  Head(long index, long size)
+      : start(index * size), end(start + size), left(start / SIDE), spread(tiles_for(end) - left) {}
+
+  // Its features within tile column j.
+  long from(long j) const { return std::max(start - j * SIDE, 0l); }
+  long to(long j) const { return std::min(end - j * SIDE, SIDE); }
+
+  // own[t, j - left] = x[t, j] transposed and paired, with zeros for the other heads' features.
+  void pick(Tiles own, Tiles x) const {
+    for (long t = 0; t < x.rows; t++)
+      for (long j = left; j < left + spread; j++) {
+        Tile &tile = own(t, j - left);
+        flip(tile, x(t, j));
+        for (long r = 0; r < SIDE; r += 2)
+          if (r < from(j) || r >= to(j)) tile.row[r / 2] = tile.row[r / 2 + 16] = __m512i{};
+      }
+  }
+
+  // Stores its rows of sums [feature, query], times each query's factor, in a paired tile.
+  void keep_rows(Tile &tile, long j, const Sums &sums, Floats factor) const {
+    for (long r = from(j), last = to(j); r < last; r += 2) set_pair(tile, r, sums.row[r] * factor, sums.row[r + 1] * factor);
+  }
+
+  // Stores its columns of sums [key, feature] in a plain tile.
+  void keep_columns(Tile &tile, long j, const Sums &sums, float factor) const {
+    const uint32_t mask = first(to(j)) & ~first(from(j));
+    for (long r = 0; r < SIDE; r++) _mm512_mask_storeu_epi16(&tile.row[r], mask, narrow(sums.row[r] * factor));
+  }
+};
+
+// qkv is [length, 3 * wide] tiles and mixed is [length, wide]; log_sums is [heads, length], in bits.
+struct Attention {
+  const long length, wide, heads, size;
+  const float scale = 1 / std::sqrt(float(size)), to_bits = scale * float(M_LOG2E);
+  Buffer<Tile> queries{length, wide}, transposed{wide, length}, weights{length};
+  Buffer<Tile> result{length, wide};  // of a product that comes out transposed
+
+  Attention(long tokens, long width, long heads)
+      : length(tiles_for(tokens)), wide(tiles_for(width)), heads(heads), size(width / heads) {
+    result.clear();
+  }
+
+  void transpose_part(Tiles qkv, long part) {
+    for (long t = 0; t < length; t++)
+      for (long j = 0; j < wide; j++) transpose(transposed(j, t), qkv(t, part * wide + j));
+  }
+
+  void write_result(Tiles to) const {
+    for (long t = 0; t < length; t++)
+      for (long j = 0; j < wide; j++) flip(to(t, j), result(t, j));
+  }
+};
+
+struct AttentionForward : Attention {
+  using Attention::Attention;
+  Buffer<Sums> scores{length};
+
+  void run(Tiles qkv, Tiles mixed, Grid<Floats> log_sums) {
+    transpose_part(qkv, 2);
+    for (long h = 0; h < heads; h++) {
+      const Head head(h, size);
+      head.pick(queries, qkv);
+      for (long q = 0; q <  length; q++) {
+        for (long k = 0; k <= q; k++) multiply(scores(k), qkv.row(k, wide + head.left), queries.row(q), head.spread);
+        const Floats top = largest_scores(q) * to_bits, sum = exponentiate(q, top);
+        log_sums(h, q) = top + Floats{log2_of(sum.low), log2_of(sum.high)};
+        for (long j = head.left; j < head.left + head.spread; j++) {
+          multiply(scores(0), transposed.row(j), weights.column(0), q + 1);
+          head.keep_rows(result(q, j), j, scores(0), {1.f / sum.low, 1.f / sum.high});
+        }
+      }
+    }
+    write_result(mixed);
+  }
+
+  Floats largest_scores(long q) const {
+    Floats most[4];  // side by side, to hide the latency
+    std::fill_n(most, 4, scores(0).row[0]);
+    auto larger = [](Floats a, uint32_t mask, Floats b) {
+      return Floats{_mm512_mask_max_ps(a.low, mask, a.low, b.low), _mm512_mask_max_ps(a.high, mask >> 16, a.high, b.high)};
+    };
+    for (long k = 0; k <= q; k++)
+      with_mask(k == q, [&](auto sees) {
+        for (long r = 0; r < SIDE; r += 4)
+          for (long n = 0; n < 4; n++) most[n] = larger(most[n], sees(r + n), scores(k).row[r + n]);
+      });
+    return larger(larger(most[0], ~0u, most[1]), ~0u, larger(most[2], ~0u, most[3]));
+  }
+
+  // Fills `weights`, not yet normalized, and gives their sums.
+  Floats exponentiate(long q, const Floats top) {
+    Floats sum{};
+    const float factor = to_bits;
+    for (long k = 0; k <= q; k++)
+      with_mask(k == q, [&](auto sees) {
+        const Sums &score = scores(k);
+        fill_paired(weights(k), [&](long r) {
+          const Floats weight = exp2_where(sees(r), score.row[r] * factor - top);
+          sum += weight;
+          return weight;
+        });
+      });
+    return sum;
+  }
+
+  // To 1e-6, by the series of atanh.
+  static Vec log2_of(Vec x) {
+    const Vec mantissa = _mm512_getmant_ps(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero);
+    const Vec z = (mantissa - float(M_SQRT2)) / (mantissa + float(M_SQRT2)), zz = z * z;
+    return _mm512_getexp_ps(x) + 0.5f + float(2 * M_LOG2E) * z * (1.f + zz * (1.f / 3 + zz * (1.f / 5 + zz / 7)));
+  }
+};
+
+struct AttentionBackward : Attention {
+  using Attention::Attention;
+  Buffer<Tile> d_own{length, wide}, own{length, wide}, queries_paired{length, wide}, d_paired{length, wide};
+  Buffer<Tile> slopes{length}, slopes_paired{length, length};  // the scores' gradients
+  Buffer<Floats> means{length};                                // of the weights' gradients
+
+  // The overhang of d_qkv's keys and values is left as it is.
+  void run(Tiles qkv, Tiles mixed, Grid<Floats> log_sums, Tiles d_mixed, Tiles d_qkv) {
+    transpose_part(qkv, 1);
+    for (long t = 0; t < length; t++)
+      for (long j = 0; j < wide; j++) {
+        pair(queries_paired(t, j), qkv(t, j));
+        pair(d_paired(t, j), d_mixed(t, j));
+      }
+    Sums sums;
+    for (long h = 0; h < heads; h++) {
+      const Head head(h, size);
+      head.pick(queries, qkv);
+      head.pick(d_own, d_mixed);
+      head.pick(own, mixed);
+      find_means(head);
+      for (long k = 0; k < length; k++) {
+        for (long q = k; q < length; q++) differentiate(head, qkv, k, q, log_sums(h, q));
+        for (long j = head.left; j < head.left + head.spread; j++) {
+          multiply(sums, slopes.column(0, k), queries_paired.column(j, k), length - k);
+          head.keep_columns(d_qkv(k, wide + j), j, sums, scale);
+          multiply(sums, weights.column(0, k), d_paired.column(j, k), length - k);
+          head.keep_columns(d_qkv(k, 2 * wide + j), j, sums, 1);
+          multiply(sums, transposed.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
+          head.keep_rows(result(k, j), j, sums, {splat(scale), splat(scale)});
+        }
+      }
+    }
+    write_result(d_qkv);
+  }
+
+  void find_means(const Head &head) {
+    for (long t = 0; t < length; t++) {
+      Floats sum{};
+      for (long j = 0; j < head.spread; j++)
+        for (long p = 0; p < 16; p++) {
+          const __m512i *a = own(t, j).row + p, *b = d_own(t, j).row + p;
+          sum = {add_dots(sum.low, a[0], b[0]), add_dots(sum.high, a[16], b[16])};
+        }
+      means(t) = sum;
+    }
+  }
+
+  // The weights and the scores' gradients, for one tile of keys and one of queries.
+  void differentiate(const Head &head, Tiles qkv, long k, long q, const Floats log_sum) {
+    Sums scores, d_weights;
+    multiply(scores, qkv.row(k, wide + head.left), queries.row(q), head.spread);
+    multiply(d_weights, qkv.row(k, 2 * wide + head.left), d_own.row(q), head.spread);
+    const Floats mean = means(q);
+    const float factor = to_bits;
+    Tile &weight_tile = weights(q), &slope_tile = slopes(q);
+    with_mask(k == q, [&](auto sees) {
+      fill_paired(slopes_paired(q, k), [&](long r) {
+        const Floats weight = exp2_where(sees(r), scores.row[r] * factor - log_sum);
+        weight_tile.row[r] = narrow(weight);
+        return slope_tile.row[r] = narrow(weight * (d_weights.row[r] - mean));
+      });
+    });
+  }
+};
