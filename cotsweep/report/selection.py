@@ -1,11 +1,12 @@
 """The rows that one sweep asked for, and ways to pick among them, for figures and claims."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 
-from cotsweep.store import Request, Store
+from cotsweep.store import Request, Store, health
 from cotsweep.store.frames import Pair, final_risks, history_of
 from cotsweep.sweep.names import SHAPE
 
@@ -53,26 +54,49 @@ def shown_steps(frame: pd.DataFrame) -> pd.Series:
 
 
 class Selection:
-    """What one sweep asked for at one scale."""
+    """The stored rows of what one sweep asked for at one scale. Some may be missing."""
 
-    def __init__(self, store: Store, request: Request) -> None:
-        self.store, self.request = store, request
+    def __init__(self, store: Store, request: Request, left_out: Collection[str] = ()) -> None:
+        self.store, self.request, self.left_out = store, request, left_out
 
     def missing(self) -> list[Pair]:
         contents = self.store.contents()
         return [pair for pair in self.request.wanted() if not contents.has(*pair)]
 
     @functools.cached_property
+    def stored(self) -> list[Pair]:
+        missing = set(self.missing())
+        return [p for p in self.request.wanted() if p not in missing and p[0] not in self.left_out]
+
+    @functools.cached_property
+    def diverged(self) -> set[str]:
+        return health.diverged(self.store, [trial["id"] for trial in self.request.models])
+
+    def without_diverged(self) -> "Selection":
+        return Selection(self.store, self.request, self.diverged) if self.diverged else self
+
+    @property
+    def search(self) -> dict[str, Any]:
+        """The record of the sweep's search; empty if it has none."""
+        return getattr(self.request, "search", None) or {}
+
+    @property
+    def searched(self) -> list[str]:
+        """The fields that a search chose, in which the cells' winners differ."""
+        return list(self.search.get("keys", ()))
+
+    @functools.cached_property
     def risks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.request.wanted())
+        return final_risks(self.store, self.stored)
 
     @functools.cached_property
     def blocks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.request.wanted(), "blocks")
+        return final_risks(self.store, self.stored, "blocks")
 
     @functools.cached_property
     def history(self) -> pd.DataFrame:
-        return history_of(self.store, [trial["id"] for trial in self.request.models])
+        owners = {owner for owner, _ in self.stored}
+        return history_of(self.store, [t["id"] for t in self.request.models if t["id"] in owners])
 
     @property
     def models(self) -> pd.DataFrame:

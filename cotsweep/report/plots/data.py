@@ -3,10 +3,9 @@
 With one seed, a band is the 95% interval over prompts. With several, it spans the seeds' curves.
 """
 
-from typing import Any
-
 import pandas as pd
 
+from cotsweep.report.fields import plain_number, varying
 from cotsweep.report.selection import Mismatch
 from cotsweep.sweep.names import value_text
 
@@ -18,22 +17,12 @@ def mode_label(mode: str) -> str:
     return MODE_LABELS.get(mode, mode.replace("cot_", "CoT-").replace("_", " "))
 
 
-def varying(frame: pd.DataFrame) -> list[str]:
-    """The config columns that take several values, seeds aside."""
-    configs = frame.drop_duplicates(["trial", "eval"])
-    names = [name for name in frame if name == "mode" or ("." in name and ".code" not in name)]
-    found = [name for name in names if configs[name].nunique() > 1]
-    shape = [name for name in found if name in ("model.layers", "model.heads", "model.width")]
-    return [name for name in found if name not in (shape if len(shape) > 1 else ["model.size"])]
-
-
 def lines(
     panel: str, frame: pd.DataFrame, series: str, x: str = "n", **look: object
 ) -> pd.DataFrame:
     """One series: risk against `x`, averaged over seeds. `look` may give a color and a dash."""
-    if frame.duplicated(
-        [x, "seed"] if "seed" in frame else x
-    ).any():  # averaging unlike trials would plot a number that means nothing
+    # Averaging unlike trials would plot a number that means nothing.
+    if frame.duplicated([x, "seed"] if "seed" in frame else x).any():
         raise Mismatch(f"its curve '{series}' would mix several {', '.join(varying(frame))}")
     groups = frame.groupby(x)
     points = groups["risk"].agg(risk="mean", low="min", high="max", seeds="size")
@@ -52,10 +41,9 @@ def mean_over_n(blocks: pd.DataFrame) -> pd.DataFrame:
     return later.drop_duplicates(["trial", "eval"]).drop(columns="risk").merge(means)
 
 
-def field_label(column: str, value: Any) -> str:
+def field_label(column: str, value: object) -> str:
     if column == "mode":
-        return mode_label(value)
+        return mode_label(str(value))
     if column == "question" or column.endswith(".kind"):
         return str(value)
-    whole = isinstance(value, float) and value.is_integer()
-    return f"{column.rpartition('.')[2]} = {value_text(int(value) if whole else value)}"
+    return f"{column.rpartition('.')[2]} = {value_text(plain_number(value))}"
