@@ -2,61 +2,65 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from cotsweep.cli.console import count
-from cotsweep.config.settings import AS_WRITTEN
+from cotsweep.engine.records import look_up, stale_note
 from cotsweep.report.plots.render import render
 from cotsweep.report.selection import Selection
 from cotsweep.store import Request, Store
-from cotsweep.sweep import member_names
+from cotsweep.store.layout import BadFile
 from cotsweep.system import bundled
 
 
+def _gaps(store: Store, run: Selection) -> tuple[bool, str]:
+    """Whether the sweep can be drawn, and what to say of the trials that it lacks."""
+    request, missing = run.request, run.missing()
+    if not missing:
+        return True, ""
+    lacking, failures = {owner for owner, _ in missing}, store.notes("failures")
+    failed = lacking & {*failures}
+    diverged = {owner for owner in failed if failures[owner]["cause"].startswith("diverged")}
+    drawable = bool(failed) and any(trial["id"] not in lacking for trial in request.models)
+    message = (
+        f"{request.sweep} is {'drawn in part' if drawable else 'not drawn'}: it lacks "
+        f"{count(len(missing), 'evaluation')} of {len(request.wanted())}."
+    )
+    if diverged:
+        message += (
+            f" {count(len(diverged), 'trial')} diverged, and would again with these settings."
+        )
+    if lacking - diverged:
+        which = "the others" if diverged else "them"
+        message += f" Make {which} with: {request.command(store.files.label)}"
+    return drawable, message
+
+
 def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[str]]:
-    """The figures' paths, and a message for each figure whose trials are missing."""
+    """The figures' paths, and a message for each sweep whose trials are missing or unreadable."""
     drawn, incomplete = [], []
     for request in requests:
         run = Selection(store, request)
-        if missing := run.missing():
-            incomplete.append(
-                f"{request.sweep} is not drawn: it lacks {count(len(missing), 'evaluation')} of "
-                f"{len(request.wanted())}. Make them with: {request.command(store.files.label)}"
-            )
+        drawable, message = _gaps(store, run)
+        if message:
+            incomplete.append(message)
+        if not drawable:
             continue
-        name, note = render(run)
+        try:
+            name, note = render(run)
+            notes = [note, stale_note(store, request)]
+        except BadFile as error:
+            incomplete.append(f"{request.sweep} is not drawn: {error}")
+            continue
         drawn.append(store.files.describe(name))
-        print(f"note: {note}\n" * bool(note) + f"Figure: {drawn[-1]} (and .pdf, .csv)", flush=True)
+        for note in filter(None, notes):
+            print(f"note: {note}")
+        print(f"Figure: {drawn[-1]} (and .pdf, .csv)", flush=True)
     return drawn, incomplete
-
-
-def _members(name: str) -> list[str]:
-    """`paper` stands for its sweeps, and a file's path for its name."""
-    if name in bundled.sweep_names() or Path(name).is_file():
-        return member_names(name)
-    return [name]
 
 
 def figures(names: Sequence[str], results: str, scale: str | None, overrides: Sequence[str]) -> int:
     store = Store(results)
-    recorded = store.requests() if names else store.require().requests()
-    recorded = [
-        r for r in recorded if scale in (None, r.scale) and list(overrides) in ([], r.overrides)
-    ]
-    chosen, unknown = [] if names else recorded, []
-    for name in dict.fromkeys(member for given in names for member in _members(given)):
-        found = [r for r in recorded if r.sweep == name] or [
-            r for r in recorded if r.figure == name
-        ]
-        chosen += found
-        if not found:
-            source = name if name in bundled.sweep_names() else f"{name}.yaml"
-            wanted = Request(name, source, scale or AS_WRITTEN, list(overrides), None, 0.0, [])
-            unknown.append(
-                f"{name} has not been run. Run it with: {wanted.command(store.files.label)}"
-            )
-    if not chosen and not unknown:
-        unknown.append(f"no sweep in '{store.files.label}' ran with that --scale and --set")
+    chosen, unknown = look_up(store, names, scale, overrides)
     _, incomplete = redraw(store, sorted(chosen, key=lambda r: bundled.natural_order(r.slug)))
     for message in unknown + incomplete:
         print(f"cotsweep: {message}", file=sys.stderr)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,12 +15,13 @@ from pyarrow import parquet
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.errors import InputError, StorageError
-from cotsweep.store import layout
+from cotsweep.store import layout, origins
 from cotsweep.store.checkpoints import Checkpoints
 from cotsweep.store.files import Files
-from cotsweep.store.layout import Damaged, Foreign
+from cotsweep.store.layout import BadFile, Damaged, Foreign
 from cotsweep.store.layout import from_parquet as from_parquet
-from cotsweep.store.requests import Request
+from cotsweep.store.overrides import in_order
+from cotsweep.store.requests import Request, command_line
 from cotsweep.store.schemas import FORMAT, SCHEMAS
 from cotsweep.sweep.jobs import BaselineJob, Job
 
@@ -83,7 +83,7 @@ class Store:
         if not self.exists:
             raise InputError(
                 f"there are no results in '{self.files.label}'; make some with "
-                "'cotsweep run fig4', or name another folder with --results"
+                f"'{self.command('run', 'fig4')}', or name another folder with --results"
             )
         return self
 
@@ -142,11 +142,10 @@ class Store:
 
     def command(self, *words: str) -> str:
         """A command line that works on this folder."""
-        folder = [] if self.files.label == "results" else ["--results", self.files.label]
-        return shlex.join(["cotsweep", *words, *folder])
+        return command_line(words, self.files.label)
 
     def read_file(self, table: str, name: str) -> pa.Table:
-        """One file of a table. If it is missing or damaged, a `StorageError` names it."""
+        """One file of a table. If it is missing or damaged, a `BadFile` names it."""
         path = f"{table}/{name}.parquet"
         try:
             return layout.parse_table(path, self.files.read(path))
@@ -154,7 +153,7 @@ class Store:
             problem = "missing"
         except Damaged as error:
             problem = f"damaged: {error}"
-        raise StorageError(
+        raise BadFile(
             f"{self.files.describe(path)} is {problem}. To see what mends it: "
             + self.command("check")
         )
@@ -170,13 +169,41 @@ class Store:
     def checkpoints(self, trial: str) -> Checkpoints:
         return Checkpoints(self.files, trial)
 
-    def record(self, request: Request) -> None:
-        self.write_json(f"requests/{request.slug}.json", dataclasses.asdict(request))
+    def _place(self, request: Request) -> tuple[Request, Request | None]:
+        """The request as it would be stored, and the record that it would replace."""
+        records = self.requests()
+        earlier = origins.earlier_record(request, records, self.files)
+        if earlier:
+            # The options' first spelling stays, since the figure's name comes from it.
+            same = earlier.asks_same(request) or in_order(earlier.overrides) == in_order(
+                request.overrides
+            )
+            spelling = earlier.overrides if same else request.overrides
+            request = dataclasses.replace(request, overrides=spelling, variant=earlier.variant)
+        taken = [record.slug for record in records if record is not earlier]
+        return origins.with_free_name(request, taken), earlier
+
+    def placed(self, request: Request) -> Request:
+        """What `record` would return. It writes nothing."""
+        return self._place(request)[0]
+
+    def record(self, request: Request) -> Request:
+        """Stores a run in place of the same file's earlier one, and returns it as stored."""
+        request, earlier = self._place(request)
+        self.files.write(request.path, request.serialise())
+        if earlier and earlier.path != request.path:
+            self.forget(earlier)
+        return request
+
+    def forget(self, request: Request) -> None:
+        """Deletes a record and its figure."""
+        for path in [*request.figure_paths, request.path]:
+            self.files.delete(path)
 
     def requests(self) -> list[Request]:
         """Oldest first."""
         found = self._parsed("requests", Request.parse).values()
-        return sorted(found, key=lambda request: request.time)
+        return sorted((origins.located(r, self.files) for r in found), key=lambda r: r.time)
 
     def notes(self, folder: str) -> dict[str, Any]:
         """A folder's JSON files, by name."""

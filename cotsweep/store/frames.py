@@ -6,20 +6,34 @@ from pathlib import Path
 
 import pandas as pd
 
+from cotsweep.config.section import Section
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
-from cotsweep.errors import InputError, suggestion
-from cotsweep.store import Request, Store
+from cotsweep.errors import ConfigError, InputError, suggestion
+from cotsweep.models.trial import BUILT_IN
+from cotsweep.store import Contents, Request, Store, layout, origins
+from cotsweep.store.overrides import Given, as_list
 from cotsweep.store.schemas import SCHEMAS
 from cotsweep.sweep.names import SHAPE, flat_config
+from cotsweep.tasks.base import Task
 
 Pair = tuple[str, str]  # a trial or a task's baselines, and an evaluation
+
+
+def _added(section: type[Section]) -> dict[str, object]:
+    return {
+        f"{section.prefix}.{name}": field.default
+        for name, (_, field) in section.fields().items()
+        if field.metadata.get("added")
+    }
+
+
 # What was stored before such a field existed ran as its default says.
-ADDED_FIELDS = {
-    f"{section.prefix}.{name}": field.default
-    for section in (ModelConfig, TrainConfig, EvalConfig)
-    for name, (_, field) in section.fields().items()
-    if field.metadata.get("added")
-}
+ADDED_FIELDS = _added(ModelConfig) | _added(TrainConfig) | _added(EvalConfig)
+
+
+def _added_to_task(kind: object) -> dict[str, object]:
+    """Each task has fields of its own. A user's has those of the base class."""
+    return _added(BUILT_IN["task"].get(str(kind), Task))
 
 
 def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> pd.DataFrame:
@@ -30,7 +44,7 @@ def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> p
         config = json.loads(text)
         sections = {"eval": config} if table == "evals" else config
         flat = flat_config(sections)
-        for key, default in ADDED_FIELDS.items():
+        for key, default in (ADDED_FIELDS | _added_to_task(flat.get("task.kind"))).items():
             if key.partition(".")[0] in sections:
                 flat.setdefault(key, default)
         if "model" in sections:
@@ -51,6 +65,8 @@ def _with_configs(store: Store, rows: pd.DataFrame) -> pd.DataFrame:
     trials, tasks = (
         _expanded(store, t, sorted(present & {*store.names(t)})) for t in ("trials", "tasks")
     )
+    if absent := sorted(present - {*trials["trial"], *tasks["trial"]}):
+        raise layout.BadFile(f"{store.files.describe(f'trials/{absent[0]}.parquet')} is missing")
     facts = [name for name in SCHEMAS["trials"].names if name not in ("trial", "config")]
     owners = pd.concat([trials.drop(columns=facts), tasks], ignore_index=True)
     evals = _expanded(store, "evals", sorted(rows["eval"].unique()))
@@ -69,37 +85,68 @@ def history_of(store: Store, trials: Iterable[str]) -> pd.DataFrame:
     return _with_configs(store, store.read_table("history", trials).to_pandas())
 
 
-def find_requests(store: Store, sweep: str | None, scale: str | None) -> list[Request]:
-    requests = store.require().requests()
-    names = list(dict.fromkeys(name for r in requests for name in (r.sweep, r.figure) if name))
-    if sweep is not None and sweep not in names:
-        raise InputError(
-            f"'{store.files.label}' holds no sweep '{sweep}': {suggestion(sweep, names)}"
-        )
-    by_name = [r for r in requests if sweep in (None, r.sweep)] or [
-        r for r in requests if r.figure == sweep
-    ]
-    scales = list(dict.fromkeys(request.scale for request in by_name))
+def find_requests(
+    store: Store, sweep: str | None, scale: str | None, overrides: Given | None = None
+) -> list[Request]:
+    """The records of a sweep, a scale and a list of `--set` options; None stands for any."""
+    found = store.require().requests()
+    if sweep is not None:
+        names = dict.fromkeys(name for r in found for name in (r.sweep, r.figure) if name)
+        if not (found := origins.named(found, str(sweep), store.files)):
+            hint = f": {suggestion(str(sweep), names)}" if names else ""
+            raise InputError(f"'{store.files.label}' holds no sweep '{sweep}'{hint}")
+    scales = list(dict.fromkeys(request.scale for request in found))
     if scale is not None and scale not in scales:
         raise InputError(
             f"nothing in '{store.files.label}' ran at scale '{scale}': {suggestion(scale, scales)}"
         )
-    return [request for request in by_name if scale in (None, request.scale)]
+    found = [request for request in found if scale in (None, request.scale)]
+    if overrides is None:
+        return found
+    options = as_list(overrides)
+    if not (matching := [request for request in found if request.has_set(options)]):
+        runs = "; ".join(request.label for request in found) or "none"
+        raise InputError(f"no run in '{store.files.label}' has set={options}. The runs: {runs}")
+    return matching
 
 
-def _stored_pairs(store: Store, sweep: str | None, scale: str | None) -> list[Pair]:
+def _warn_of_gaps(store: Store, contents: Contents, pairs: Iterable[Pair]) -> None:
+    if absent := [pair for pair in pairs if not contents.has(*pair)]:
+        owner, evaluation = absent[0]
+        is_there = f"{owner}-{evaluation}" in contents.risks
+        path = f"trials/{owner}" if is_there else f"risks/{owner}-{evaluation}"
+        layout.warn(
+            f"left out, as unfinished or missing: {len(absent):,} of the evaluations. The first "
+            f"lacks {store.files.describe(f'{path}.parquet')}"
+        )
+
+
+def _stored_pairs(
+    store: Store, sweep: str | None, scale: str | None, overrides: Given | None
+) -> list[Pair]:
     contents = store.require().contents()
-    pairs: Iterable[Pair] = ((name[:16], name[17:]) for name in sorted(contents.risks))
-    if sweep or scale:
-        pairs = dict.fromkeys(p for r in find_requests(store, sweep, scale) for p in r.wanted())
+    if sweep or scale or overrides is not None:
+        runs = find_requests(store, sweep, scale, overrides)
+        pairs = list(dict.fromkeys(pair for run in runs for pair in run.wanted()))
+        if sweep and not all(run.asks_same(runs[0]) for run in runs):
+            layout.warn(
+                f"sweep='{sweep}' mixes {len(runs)} runs: {'; '.join(run.label for run in runs)}. "
+                "Pick one with set= or scale=, or give its file or its .json name as sweep="
+            )
+    else:
+        names = sorted({*contents.risks, *store.names("blocks")})
+        pairs = [(name[:16], name[17:]) for name in names]
+    _warn_of_gaps(store, contents, pairs)
     return [pair for pair in pairs if contents.has(*pair)]
 
 
 def _is_plain(evaluation: str, config: str) -> bool:
     """A later version's field changes the id once it is used, and may well be a perturbation."""
-    known = EvalConfig(
-        **{key: v for key, v in json.loads(config).items() if key in EvalConfig.fields()}
-    )
+    fields = {key: v for key, v in json.loads(config).items() if key in EvalConfig.fields()}
+    try:
+        known = EvalConfig(**fields)
+    except ConfigError:
+        return False
     return known.id == evaluation and not known.perturbed
 
 
@@ -108,40 +155,52 @@ def load(
     *,
     sweep: str | None = None,
     scale: str | None = None,
+    set: Given | None = None,
     blocks: bool = False,
     perturbed: bool = False,
 ) -> pd.DataFrame:
     """The final risks of finished trials and of their tasks' baselines.
 
-    `sweep` and `scale` keep what those runs asked for. `blocks` gives the risk of each block of
+    `sweep`, `scale` and `set` keep what those runs asked for; `set` is a list or a mapping of
+    `--set` options, and an empty one picks the plain run. `blocks` gives the risk of each block of
     prompts instead, for intervals. `perturbed` adds the evaluations with corrupted steps or
     shifted inputs, which the `eval.` columns tell apart.
     """
     store = Store(results)
-    pairs = _stored_pairs(store, sweep, scale)
+    pairs = _stored_pairs(store, sweep, scale, set)
     if not perturbed:
-        evals = store.read_table("evals").to_pylist()
+        evals = store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
         plain = {row["eval"] for row in evals if _is_plain(row["eval"], row["config"])}
         pairs = [pair for pair in pairs if pair[1] in plain]
     return final_risks(store, pairs, "blocks" if blocks else "risks")
 
 
-def _stored_trials(store: Store, sweep: str | None, scale: str | None) -> list[str]:
-    asked = {owner for owner, _ in _stored_pairs(store, sweep, scale)}
+def _stored_trials(
+    store: Store, sweep: str | None, scale: str | None, overrides: Given | None
+) -> list[str]:
+    asked = {owner for owner, _ in _stored_pairs(store, sweep, scale, overrides)}
     return [trial for trial in store.names("trials") if trial in asked]
 
 
 def load_history(
-    results: str | Path = "results", *, sweep: str | None = None, scale: str | None = None
+    results: str | Path = "results",
+    *,
+    sweep: str | None = None,
+    scale: str | None = None,
+    set: Given | None = None,
 ) -> pd.DataFrame:
     """The risks and the loss that were recorded during training."""
     store = Store(results)
-    return history_of(store, _stored_trials(store, sweep, scale))
+    return history_of(store, _stored_trials(store, sweep, scale, set))
 
 
 def load_trials(
-    results: str | Path = "results", *, sweep: str | None = None, scale: str | None = None
+    results: str | Path = "results",
+    *,
+    sweep: str | None = None,
+    scale: str | None = None,
+    set: Given | None = None,
 ) -> pd.DataFrame:
     """A row for each finished trial: its config, versions, device and time."""
     store = Store(results)
-    return _expanded(store, "trials", _stored_trials(store, sweep, scale))
+    return _expanded(store, "trials", _stored_trials(store, sweep, scale, set))

@@ -15,10 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from cotsweep.config.code import Source
-from cotsweep.errors import StorageError
 from cotsweep.store import layout
 from cotsweep.store.folder import Store
-from cotsweep.store.layout import Damaged, Foreign
+from cotsweep.store.layout import BadFile, Damaged, Foreign
 from cotsweep.store.requests import Request
 
 DIVERGED_RATIO = 10.0
@@ -157,7 +156,7 @@ def measured(store: Store, owner: str, evaluation: str) -> set[tuple[str, str]]:
     """The (predictor, probe) pairs in a risks file; none if it is missing or damaged."""
     try:
         rows = store.read_file("risks", f"{owner}-{evaluation}")
-    except StorageError:
+    except BadFile:
         return set()
     pairs = rows.group_by(["predictor", "probe"], use_threads=False).aggregate([])
     return {(pair["predictor"], pair["probe"]) for pair in pairs.to_pylist()}
@@ -169,7 +168,7 @@ def diverged(store: Store, trials: Iterable[str]) -> set[str]:
     def has_diverged(trial: str) -> bool:
         try:
             rows = store.read_file("history", trial)
-        except StorageError:
+        except BadFile:
             return False  # `faults` names it
         probe, step, risk = (rows[name].to_numpy() for name in ("probe", "step", "risk"))
         step, risk = step[probe == "composed"], risk[probe == "composed"]

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from cotsweep.errors import StorageError
 from cotsweep.store.schemas import SCHEMAS
 
 ID = "[0-9a-f]{16}"
@@ -33,6 +34,10 @@ _NOTE_FIELDS: dict[str, Mapping[str, type | tuple[type, ...]]] = {
         "time": (int, float),
     },
 }
+
+
+class BadFile(StorageError):
+    """A file that a reader needs is missing or damaged."""
 
 
 class Damaged(ValueError):
