@@ -34,6 +34,14 @@ struct Head {
   long from(long j) const { return std::max(start - j * SIDE, 0l); }
   long to(long j) const { return std::min(end - j * SIDE, SIDE); }
 
+  // The half of its tile that a small head lies in.
+  Half half() const { return spread > 1 ? BOTH : to(left) <= 16 ? FIRST : from(left) >= 16 ? SECOND : BOTH; }
+
+  // Products whose inner axis, rows or columns are its features.
+  void dots(Sums &sums, Line a, Line b) const { multiply(sums, a, b, spread, false, {BOTH, half(), BOTH}); }
+  void rows(Sums &sums, Line a, Line b, long count) const { multiply(sums, a, b, count, false, {half(), BOTH, BOTH}); }
+  void columns(Sums &sums, Line a, Line b, long count) const { multiply(sums, a, b, count, false, {BOTH, BOTH, half()}); }
+
   // own[t, j - left] = x[t, j] transposed and paired, with zeros for the other heads' features.
   void pick(Tiles own, Tiles x) const {
     for (long t = 0; t < x.rows; t++)
@@ -89,12 +97,12 @@ struct AttentionForward : Attention {
     for (long h = 0; h < heads; h++) {
       const Head head(h, size);
       head.pick(queries, qkv);
-      for (long q = 0; q <  length; q++) {
-        for (long k = 0; k <= q; k++) multiply(scores(k), qkv.row(k, wide + head.left), queries.row(q), head.spread);
+      for (long q = 0; q < length; q++) {
+        for (long k = 0; k <= q; k++) head.dots(scores(k), qkv.row(k, wide + head.left), queries.row(q));
         const Floats top = largest_scores(q) * to_bits, sum = exponentiate(q, top);
         log_sums(h, q) = top + Floats{log2_of(sum.low), log2_of(sum.high)};
         for (long j = head.left; j < head.left + head.spread; j++) {
-          multiply(scores(0), transposed.row(j), weights.column(0), q + 1);
+          head.rows(scores(0), transposed.row(j), weights.column(0), q + 1);
           head.keep_rows(result(q, j), j, scores(0), {1.f / sum.low, 1.f / sum.high});
         }
       }
@@ -154,7 +162,7 @@ struct AttentionBackward : Attention {
         pair(queries_paired(t, j), qkv(t, j));
         pair(d_paired(t, j), d_mixed(t, j));
       }
-    Sums sums;
+    Sums sums{};
     for (long h = 0; h < heads; h++) {
       const Head head(h, size);
       head.pick(queries, qkv);
@@ -164,11 +172,11 @@ struct AttentionBackward : Attention {
       for (long k = 0; k < length; k++) {
         for (long q = k; q < length; q++) differentiate(head, qkv, k, q, log_sums(h, q));
         for (long j = head.left; j < head.left + head.spread; j++) {
-          multiply(sums, slopes.column(0, k), queries_paired.column(j, k), length - k);
+          head.columns(sums, slopes.column(0, k), queries_paired.column(j, k), length - k);
           head.keep_columns(d_qkv(k, wide + j), j, sums, scale);
-          multiply(sums, weights.column(0, k), d_paired.column(j, k), length - k);
+          head.columns(sums, weights.column(0, k), d_paired.column(j, k), length - k);
           head.keep_columns(d_qkv(k, 2 * wide + j), j, sums, 1);
-          multiply(sums, transposed.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
+          head.rows(sums, transposed.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
           head.keep_rows(result(k, j), j, sums, {splat(scale), splat(scale)});
         }
       }
@@ -191,8 +199,8 @@ struct AttentionBackward : Attention {
   // The weights and the scores' gradients, for one tile of keys and one of queries.
   void differentiate(const Head &head, Tiles qkv, long k, long q, const Floats log_sum) {
     Sums scores, d_weights;
-    multiply(scores, qkv.row(k, wide + head.left), queries.row(q), head.spread);
-    multiply(d_weights, qkv.row(k, 2 * wide + head.left), d_own.row(q), head.spread);
+    head.dots(scores, qkv.row(k, wide + head.left), queries.row(q));
+    head.dots(d_weights, qkv.row(k, 2 * wide + head.left), d_own.row(q));
     const Floats mean = means(q);
     const float factor = to_bits;
     Tile &weight_tile = weights(q), &slope_tile = slopes(q);

@@ -6,7 +6,7 @@
 #include "attention.h"
 #include "layers.h"
 
-constexpr long CHUNK = 8;  // rows of tiles that go through the feed-forward half together, in cache
+constexpr long CHUNK = 4;  // rows of tiles that go through the feed-forward half together, in cache
 
 static Parameters inward(float *const *all) { return {all[2], all[3], all[0], all[1]}; }
 static Parameters outward(float *const *all) { return {all[4], all[5]}; }

@@ -194,60 +194,75 @@ static inline void to_tiles(Tiles to, Rows from) {
     for (long j = 0; j < to.columns; j++) fill(to(i, j), [&](long r) { return from.get(i * SIDE + r, j); });
 }
 
+// The halves of a tile that matter along each axis of a product. The other halves of the rows and
+// columns may be left as they were, and the other half of the inner axis must add nothing.
+enum Half { FIRST = 1, SECOND = 2, BOTH = 3 };
+struct Needed {
+  Half rows = BOTH, inner = BOTH, columns = BOTH;
+};
+
 // sums (+)= the sum over k < count of plain a[k] times paired b[k]
 #if AMX
-static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false) {
+static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false, Needed needed = {}) {
   asm volatile("" ::: "memory");  // GCC's tile intrinsics do not say which memory they use
-  Floats *top = sums.row, *bottom = sums.row + 16;
+  // Registers 0 to 3 hold the quarters of the sums. A lone half of an axis takes the first's place.
+  const long top = needed.rows == SECOND ? 16 : 0, left = needed.columns == SECOND ? 16 : 0;
+  const bool tall = needed.rows == BOTH, wide = needed.columns == BOTH;
+  float *const corner = (float *)&sums.row[top] + left, *const below = corner + 16 * SIDE;
   if (add) {
-    _tile_loadd(0, &top->low, 128);
-    _tile_loadd(1, &top->high, 128);
-    _tile_loadd(2, &bottom->low, 128);
-    _tile_loadd(3, &bottom->high, 128);
+    _tile_loadd(0, corner, 128);
+    if (wide) _tile_loadd(1, corner + 16, 128);
+    if (tall) _tile_loadd(2, below, 128);
+    if (tall && wide) _tile_loadd(3, below + 16, 128);
   } else {
     _tile_zero(0);
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
   }
-  for (long k = 0; k < count; k++) {
-    _tile_loadd(4, a[k].row, 64);
-    _tile_loadd(6, b[k].row, 64);
+  for (long k = 0; k < count; k++) {  // b streams past the first cache, so that a can stay there
+    _tile_loadd(4, a[k].row + top, 64);
+    _tile_stream_loadd(6, b[k].row + left, 64);
     _tile_dpbf16ps(0, 4, 6);
-    _tile_loadd(7, b[k].row + 16, 64);
-    _tile_dpbf16ps(1, 4, 7);
-    _tile_loadd(5, a[k].row + 16, 64);
-    _tile_dpbf16ps(2, 5, 6);
-    _tile_dpbf16ps(3, 5, 7);
+    if (wide) _tile_stream_loadd(7, b[k].row + 16, 64);
+    if (wide) _tile_dpbf16ps(1, 4, 7);
+    if (tall) _tile_loadd(5, a[k].row + 16, 64);
+    if (tall) _tile_dpbf16ps(2, 5, 6);
+    if (tall && wide) _tile_dpbf16ps(3, 5, 7);
   }
-  _tile_stored(0, &top->low, 128);
-  _tile_stored(1, &top->high, 128);
-  _tile_stored(2, &bottom->low, 128);
-  _tile_stored(3, &bottom->high, 128);
+  _tile_stored(0, corner, 128);
+  if (wide) _tile_stored(1, corner + 16, 128);
+  if (tall) _tile_stored(2, below, 128);
+  if (tall && wide) _tile_stored(3, below + 16, 128);
   asm volatile("" ::: "memory");
 }
 #else
-static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false) {
+// Sixteen sums at a time, which hides the instruction's latency: WIDE vectors in each of some rows.
+template <long WIDE>
+static void multiply_strips(Sums &sums, Line a, Line b, long count, bool add, Needed needed) {
   typedef int32_t Pair __attribute__((may_alias));
-  constexpr long ROWS = 8;  // at once: sixteen sums hide the instruction's latency
-  for (long top = 0; top < SIDE; top += ROWS) {
-    Vec low[ROWS], high[ROWS];
-#pragma GCC unroll 8
-    for (long r = 0; r < ROWS; r++) {
-      low[r] = add ? sums.row[top + r].low : Vec{};
-      high[r] = add ? sums.row[top + r].high : Vec{};
-    }
+  auto from = [](Half half) { return half == SECOND ? 16 : 0; };
+  auto to = [](Half half) { return half == FIRST ? 16 : 32; };
+  const long left = from(needed.columns);
+  for (long top = from(needed.rows); top < to(needed.rows); top += 16 / WIDE) {
+    auto stored = [&](long n) -> Vec & { return ((Vec *)&sums.row[top + n / WIDE])[left / 16 + n % WIDE]; };
+    Vec sum[16];
+#pragma GCC unroll 16
+    for (long n = 0; n < 16; n++) sum[n] = add ? stored(n) : Vec{};
     for (long k = 0; k < count; k++)
-      for (long p = 0; p < 16; p++)
-#pragma GCC unroll 8
-        for (long r = 0; r < ROWS; r++) {
-          const __m512i factor = _mm512_set1_epi32(((const Pair *)&a[k].row[top + r])[p]);
-          low[r] = add_dots(low[r], factor, b[k].row[p]);
-          high[r] = add_dots(high[r], factor, b[k].row[p + 16]);
+      for (long p = from(needed.inner) / 2; p < to(needed.inner) / 2; p++)
+#pragma GCC unroll 16
+        for (long n = 0; n < 16; n++) {
+          const __m512i factor = _mm512_set1_epi32(((const Pair *)&a[k].row[top + n / WIDE])[p]);
+          sum[n] = add_dots(sum[n], b[k].row[left + n % WIDE * 16 + p], factor);
         }
-#pragma GCC unroll 8
-    for (long r = 0; r < ROWS; r++) sums.row[top + r] = {low[r], high[r]};
+#pragma GCC unroll 16
+    for (long n = 0; n < 16; n++) stored(n) = sum[n];
   }
+}
+
+static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false, Needed needed = {}) {
+  (needed.columns == BOTH ? multiply_strips<2> : multiply_strips<1>)(sums, a, b, count, add, needed);
 }
 #endif
 
