@@ -64,6 +64,9 @@ class Bucket:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         stack.callback(relay.shutdown)
 
+    def break_down(self, requests):
+        self.down = requests == "all"
+
     def uri(self, name):
         return f"s3://bucket/{name}?endpoint_override=127.0.0.1:{self.port}&scheme=http&region=us-east-1"
 
