@@ -1,11 +1,13 @@
 """The real command, with real worker processes, a real Ray and real signals."""
 
 import http.server
+import json
 import os
 import pty
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -13,17 +15,18 @@ import psutil
 import pytest
 from conftest import call
 from helpers import (
-    COMMAND,
     TINY,
     assert_same_results,
-    finished,
     kill,
     started,
     still_running,
     wait_for,
 )
 
-LONGER = TINY.replace("steps: 6", "steps: 2500") + "grid: {mode: [icl, cot_io]}\n"
+import cotsweep
+
+# More trials than workers, so that processes are reused.
+LONGER = TINY.replace("steps: 6", "steps: 250") + "grid: {mode: [icl, cot_io]}\nseeds: [0, 1, 2]\n"
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +40,7 @@ def unbroken(tmp_path_factory):
 @pytest.fixture
 def sweep(write, unbroken):
     shutil.copytree(unbroken, "unbroken")
-    return ["run", write(LONGER), "--gpus-per-trial=0"]
+    return ["run", write(LONGER), "--gpus-per-trial=0", "--max-concurrent=2"]
 
 
 def checkpoints():
@@ -62,7 +65,7 @@ def test_a_signal_checkpoints_and_leaves_no_process(tiny, runner, number):
 
 
 def test_a_run_that_is_killed_resumes_to_the_same_bits_even_twice_at_once(cli, sweep):
-    words = [*sweep, "--runner=local", "--checkpoint-seconds=0.01"]
+    words = [*sweep, "--runner=local", "--checkpoint-seconds=0.05"]
     with started(*words) as process:
         wait_for(lambda: len(checkpoints()) > 1)
         kill([process, *process.children(recursive=True)])
@@ -73,7 +76,7 @@ def test_a_run_that_is_killed_resumes_to_the_same_bits_even_twice_at_once(cli, s
     assert_same_results("results", "unbroken")
 
 
-def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(sweep, tmp_path):
+def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(cli, sweep, tmp_path):
     asked = []
 
     class Proxy(http.server.BaseHTTPRequestHandler):
@@ -109,19 +112,21 @@ def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(sweep, tmp_path)
     assert "a worker was lost" in output
     assert "ray" not in output.lower(), output
     assert not still_running(family)
+    listed = json.loads(cli("status", "--json").out)["trials"]
+    assert [trial["state"] for trial in listed] == ["done"] * 6
     assert_same_results("results", "unbroken")
 
 
-@pytest.mark.parametrize("runner", ["local", "tune"])
-def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(tiny, write, runner):
+def test_a_scripts_own_module_is_found_and_a_terminal_shows_a_live_table_and_a_crash(tiny, write):
+    write("import os\n\nis_driver = os.environ['DRIVER'] == str(os.getpid())", "lib/whoami.py")
     write(
         """
         import os
-        import sys
 
         import cotsweep
+        import whoami  # only the script's sys.path leads to it
 
-        if "cotsweep.cli.run" not in sys.modules:  # in a worker
+        if not whoami.is_driver:
             os._exit(9)
 
         class Crashing(cotsweep.Backbone):
@@ -132,17 +137,21 @@ def test_a_trial_that_keeps_crashing_fails_and_the_rest_finish(tiny, write, runn
     """,
         "crashing.py",
     )
+    script = """
+        import os
+        import sys
+
+        from cotsweep.cli import main
+
+        sys.path.append("lib")
+        os.environ["DRIVER"] = str(os.getpid())
+        sys.exit(main(sys.argv[1:]))
+    """
     sweep = tiny("code: crashing.py\ngrid: {backbone.kind: [crashing, gpt2]}")
-    status, output = finished("run", sweep, "--runner", runner, "--gpus-per-trial=0")
-    assert status == 1
-    assert "failed: cot_io crashing: its process died" in output
-    assert "done cot_io gpt2" in output
-
-
-def test_a_terminal_gets_one_live_table(tiny):
+    words = [sys.executable, write(script, "script.py"), "run", sweep, "--runner=local"]
     ours, theirs = pty.openpty()
-    words = [*COMMAND, "run", tiny(), "--runner=local"]
-    with subprocess.Popen(words, stdout=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+    env = os.environ | {"TERM": "xterm", "CUDA_VISIBLE_DEVICES": ""}
+    with subprocess.Popen(words, stdout=theirs, env=env) as process:
         os.close(theirs)
         screen = b""
         try:
@@ -150,6 +159,8 @@ def test_a_terminal_gets_one_live_table(tiny):
                 screen += part
         except OSError:
             os.close(ours)
-    assert process.returncode == 0
+    assert process.returncode == 1
+    assert b"failed: cot_io crashing: its process died 5 times" in screen
+    assert len(cotsweep.load_trials("results")) == 1
     assert all(word in screen for word in (b"progress", b"loss", b"left", b"mean risk"))
-    assert b"[1/2] done" not in screen
+    assert b"] done" not in screen

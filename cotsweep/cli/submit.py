@@ -54,6 +54,7 @@ def _fingerprint(folder: Path, command: str) -> str:
 
 
 def _follow(jobs: Jobs, job: str, greeting: str) -> int:
+    """Prints a job's output until it ends or the user leaves. Returns the exit status."""
     try:
         print(f"{greeting} {job}. It goes on if you leave with Ctrl-C.", flush=True)
         details = jobs.follow(job, lambda line: print(line, flush=True))
@@ -83,6 +84,7 @@ def submit(
     limits: Limits,
     address: str,
 ) -> int:
+    """Starts `cotsweep VERB` as a Ray job, unless the same one is running, and follows it."""
     _check_results(results)
     options = [("results", results), ("scale", scale), *(("set", value) for value in overrides)]
     options += dataclasses.asdict(limits).items()
@@ -100,12 +102,15 @@ def submit(
 
 
 def _chosen(jobs: Jobs, wanted: str | None, or_latest: bool) -> str:
+    """The job that was named, or else the only one that is running."""
     known = [job.submission_id for job in jobs.ours()]
     if wanted and wanted not in known:
         hint = f": {suggestion(wanted, known)}" if known else ""
         raise InputError(f"the cluster has no job '{wanted}'{hint}")
     running = [job.submission_id for job in jobs.running()]
-    candidates = [wanted] if wanted else running or known[-1:] * or_latest
+    candidates = [wanted] if wanted else running
+    if or_latest and not candidates:
+        candidates = known[-1:]
     if len(candidates) != 1:
         problem = f"name one of {', '.join(running)}" if running else "no cotsweep job is running"
         raise InputError(f"at {jobs.address}, {problem}")

@@ -16,6 +16,7 @@ from typing import Any
 
 import yaml
 
+from cotsweep.engine.runners import ray_private
 from cotsweep.engine.runners.context import Node, this_machine, thread_environment
 from cotsweep.errors import InputError
 from cotsweep.system import bundled, machine
@@ -26,6 +27,8 @@ QUIET = {
     "RAY_SCHEDULER_EVENTS": "0",
 }
 OBJECT_STORE_BYTES = 100 * 2**20  # only progress reports pass through it
+# Ray adds some 70 bytes to its temporary folder for a socket, whose path may have 103.
+LONGEST_TMPDIR = 30
 # Memory in GB of the cards that Ray names. Others are taken to have Node's default.
 CARD_MEMORY = {"A10G": 22, "L4": 22, "L40S": 44, "A100": 40, "H100": 78, "H200": 139}
 
@@ -34,11 +37,12 @@ CARD_MEMORY = {"A10G": 22, "L4": 22, "L40S": 44, "A100": 40, "H100": 78, "H200":
 class Cluster:
     nodes: list[Node]  # one entry for each machine, up to the autoscaler's caps
     complete: bool  # whether nothing else can ever join
-    private: bool
+    private: bool  # whether this run started it
 
 
 @contextlib.contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -53,14 +57,22 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 def _init(**options: Any) -> None:
     import ray
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    # Or else Ray prints a paragraph for each lost worker, whatever `log_to_driver` says.
-    ray._private.worker._worker_logs_enabled = False
-    AuthenticationTokenLoader.instance().reset_cache()  # an earlier Ray had another token
+    ray_private.before_init()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
+
+
+def _short_tmpdir() -> str:
+    """The first usable temporary folder that leaves room for the names of Ray's sockets."""
+    for folder in (os.environ.get("RAY_TMPDIR", ""), tempfile.gettempdir(), "/tmp", "/var/tmp"):
+        if len(os.fsencode(folder)) <= LONGEST_TMPDIR and os.access(folder, os.W_OK):
+            return folder
+    raise InputError(
+        f"Ray needs a folder whose path has at most {LONGEST_TMPDIR} characters; name one in "
+        "RAY_TMPDIR, or pass --runner local"
+    )
 
 
 @contextlib.contextmanager
@@ -68,13 +80,13 @@ def private_ray() -> Iterator[Cluster]:
     """A Ray that listens on loopback alone, contacts nothing, and ends with this block."""
     # Ray reads this at import; without it, it swaps 127.0.0.1 for the machine's own address.
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with tempfile.TemporaryDirectory(prefix="cotsweep-") as home, environment(QUIET | loopback):
+    settings = QUIET | loopback | {"RAY_TMPDIR": _short_tmpdir()}
+    with tempfile.TemporaryDirectory(prefix="cotsweep-") as home, environment(settings):
         import ray
-        from ray._private import ray_constants
 
         if ray.is_initialized():
             raise InputError("this program has already started Ray; pass address='auto' to use it")
-        ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported earlier
+        ray_private.stay_on_loopback()
         # Ray asks the cloud metadata addresses where it runs, unless its home holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         Path(home, ".ray").mkdir(mode=0o700)
@@ -88,6 +100,8 @@ def private_ray() -> Iterator[Cluster]:
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         }
         node = this_machine()
+        if node.gpus:
+            for_children["CUDA_VISIBLE_DEVICES"] = ",".join(machine.gpu_ids())
         try:
             with environment(for_children):
                 _init(
@@ -96,7 +110,7 @@ def private_ray() -> Iterator[Cluster]:
                     num_gpus=node.gpus,
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    _node_ip_address="127.0.0.1",
+                    **ray_private.ON_LOOPBACK,
                 )
             yield Cluster([node], complete=True, private=True)
         finally:
@@ -118,20 +132,18 @@ def _launcher_config() -> str:
         path = Path("~/ray_bootstrap_config.yaml").expanduser()
         return path.read_text() if path.exists() else ""
 
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
+    on_head = ray.remote(num_cpus=0, resources=ray_private.ON_HEAD)(read)
     return str(ray.get(on_head.remote()))
 
 
 def possible_nodes(config: Mapping[str, Any]) -> list[Node]:
     """Every machine that the autoscaler may run, each type up to its cap."""
     most = config.get("max_workers", 0)
-    return [
-        _node(kind.get("resources", {}))
-        for name, kind in config.get("available_node_types", {}).items()
-        for _ in range(
-            1 if name == config["head_node_type"] else min(kind.get("max_workers", most), most)
-        )
-    ]
+    nodes = []
+    for name, kind in config.get("available_node_types", {}).items():
+        count = 1 if name == config["head_node_type"] else min(kind.get("max_workers", most), most)
+        nodes += [_node(kind.get("resources", {}))] * count
+    return nodes
 
 
 def _shipped_code() -> dict[str, Any] | None:
@@ -158,6 +170,7 @@ def _check_reachable(address: str) -> None:
 
 @contextlib.contextmanager
 def joined_ray(address: str) -> Iterator[Cluster]:
+    """Connects to a running cluster for the length of the block."""
     _check_reachable(address)
     with environment(QUIET):
         import ray

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cotsweep.engine import cost
 from cotsweep.engine.progress import Placement, Progress
@@ -44,8 +44,16 @@ class Node:
     gpu_bytes: float = 16e9  # assumed where a card's memory is not known
 
 
+@dataclass(frozen=True)
+class QueuedJob:
+    job: Job | BaselineJob
+    placement: Placement
+
+
 @dataclass
 class RunContext:
+    """The jobs of one run, where their results go, and whom to tell of their progress."""
+
     jobs: Sequence[Job | BaselineJob]  # longest first
     store: Store
     limits: Limits
@@ -55,7 +63,10 @@ class RunContext:
     crashes: dict[tuple[str, int], list[Callable[[], bool]]] = field(default_factory=dict)
 
     def may_retry(self, job: str, reason: str, counts: Callable[[], bool] = lambda: True) -> bool:
-        """After a job's process died. A job that keeps dying at one checkpoint fails."""
+        """Records that a job's process died, and fails the job if it keeps dying at one step.
+
+        `counts` is asked at each later death whether this one is still the job's own fault.
+        """
         if self.stop.is_set():
             return True
         step = next((saved.step for saved in self.store.checkpoints(job).newest_first()), 0)
@@ -63,10 +74,32 @@ class RunContext:
         deaths.append(counts)
         if (count := sum(still_counts() for still_counts in deaths)) < MAX_CRASHES:
             return True
-        cause = f"its process died {count} times at step {step} ({reason}); is memory short?"
+        self.fail(
+            job, f"its process died {count} times at step {step} ({reason}); is memory short?"
+        )
+        return False
+
+    def fail(self, job: str, cause: str) -> None:
+        """Stores and reports a failure that the job's worker could not."""
         self.store.note_failure(job, cause)
         self.report(Progress(job, "failed", cause=cause))
-        return False
+
+    def report_or_retry(self, queued: QueuedJob, progress: Progress) -> QueuedJob | None:
+        """Passes on a worker's progress. Returns the job to queue if its card ran out of memory."""
+        share = queued.placement.gpus
+        out_of_memory = progress.state == "failed" and progress.cause.startswith("OutOfMemoryError")
+        if not (out_of_memory and 0 < share < 1):
+            self.report(progress)
+            return None
+        larger = min(2 * share, 1.0)
+        note = f"a trial ran out of memory on {share:g} of a GPU, so it goes on with {larger:g}"
+        self.report(replace(progress, state="waiting", cause="", notes=(*progress.notes, note)))
+        return QueuedJob(queued.job, replace(queued.placement, gpus=larger))
+
+
+def spoils_worker(progress: Progress) -> bool:
+    """Whether the process must take no further job: one CUDA error breaks all its later calls."""
+    return progress.state == "failed" and not progress.cause.startswith("diverged")
 
 
 def gpu_share(job: Job, nodes: Sequence[Node], cpus: int = 1) -> float:
@@ -80,6 +113,7 @@ def gpu_share(job: Job, nodes: Sequence[Node], cpus: int = 1) -> float:
 
 
 def place(job: Job | BaselineJob, nodes: Sequence[Node], limits: Limits) -> Placement:
+    """The cores and the share of a GPU that a job asks for."""
     gpus = limits.gpus_per_trial
     if isinstance(job, BaselineJob):
         gpus = 0.0
@@ -89,6 +123,7 @@ def place(job: Job | BaselineJob, nodes: Sequence[Node], limits: Limits) -> Plac
 
 
 def check_fits(placements: Sequence[Placement], nodes: Sequence[Node]) -> None:
+    """Refuses a request that no node can meet, for which Ray would wait for ever."""
     for placement in set(placements):
         if not any(n.cpus >= placement.threads and n.gpus >= placement.gpus for n in nodes):
             offers = "; ".join(sorted({f"{n.cpus:g} CPUs and {n.gpus:g} GPUs" for n in nodes}))
@@ -105,7 +140,6 @@ def this_machine() -> Node:
 
 
 def thread_environment(threads: int) -> dict[str, str]:
-    """Holds every numerical library of a worker to its share of the cores."""
-    return dict.fromkeys(
-        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)
-    )
+    """Holds a worker's numerical libraries and `torch.compile` to its share of the cores."""
+    pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    return dict.fromkeys((*pools, "TORCHINDUCTOR_COMPILE_THREADS"), str(threads))

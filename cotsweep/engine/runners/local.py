@@ -8,19 +8,18 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from dataclasses import dataclass
 
 from cotsweep.engine.progress import Placement, Progress
-from cotsweep.engine.runners import context as packing
-from cotsweep.engine.runners.context import RunContext
-from cotsweep.sweep.jobs import BaselineJob, Job
-from cotsweep.system import bundled
-
-
-@dataclass
-class QueuedJob:
-    job: Job | BaselineJob
-    placement: Placement
+from cotsweep.engine.runners.context import (
+    QueuedJob,
+    RunContext,
+    place,
+    spoils_worker,
+    this_machine,
+    thread_environment,
+)
+from cotsweep.engine.runners.launch import pack
+from cotsweep.system import bundled, machine
 
 
 class Child:
@@ -28,11 +27,11 @@ class Child:
 
     def __init__(self, card: int | None, threads: int, events: "Events") -> None:
         self.card = card
-        self.queued: QueuedJob | None = None
-        environment = os.environ | packing.thread_environment(threads)
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self.queued: QueuedJob | None = None  # the job that it is running
+        self.share = 0.0  # of the card, for its latest job
+        environment = os.environ | thread_environment(threads)
         if card is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[card] if visible else str(card)
+            environment["CUDA_VISIBLE_DEVICES"] = machine.gpu_ids()[card]
         paths = [str(bundled.PACKAGE.parent), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         command = [sys.executable, "-P", "-m", "cotsweep.engine.runners.local_child"]
@@ -49,26 +48,27 @@ class Child:
 
     def start(self, queued: QueuedJob, results: str) -> None:
         assert self.process.stdin
-        self.queued = queued
+        self.queued, self.share = queued, queued.placement.gpus
         with contextlib.suppress(BrokenPipeError):  # its death arrives as an event
-            pickle.dump(pickle.dumps((queued.job, results, queued.placement)), self.process.stdin)
+            pickle.dump(pickle.dumps((pack(queued), results)), self.process.stdin)
             self.process.stdin.flush()
 
     def dismiss(self) -> None:
+        """Tells the process to checkpoint and exit."""
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.close()
 
 
-Events = queue.SimpleQueue[tuple[Child, Progress | None]]
+Events = queue.SimpleQueue[tuple[Child, Progress | None]]  # None: the process has ended
 
 
 class LocalRunner:
+    """Starts the jobs in order, as cores and shares of cards come free."""
+
     def __init__(self, context: RunContext) -> None:
-        self.context, self.node = context, packing.this_machine()
-        placed = (
-            QueuedJob(job, packing.place(job, [self.node], context.limits)) for job in context.jobs
-        )
+        self.context, self.node = context, this_machine()
+        placed = (QueuedJob(job, place(job, [self.node], context.limits)) for job in context.jobs)
         self.waiting = deque(placed)
         self.children: list[Child] = []
         self.events = Events()
@@ -104,28 +104,39 @@ class LocalRunner:
                 used, card = min((sum(p.gpus for c, p in busy if c == i), i) for i in cards)
                 if used + placement.gpus > 1 + 1e-9:
                     return
-            idle = (c for c in self.children if not c.queued and card in (None, c.card))
-            if (child := next(idle, None)) is None:
-                self.children.append(child := Child(card, placement.threads, self.events))
+            child = self._child_for(card, placement)
             child.start(self.waiting.popleft(), self.context.store.files.location)
+
+    def _child_for(self, card: int | None, placement: Placement) -> Child:
+        idle = [child for child in self.children if not child.queued and child.card == card]
+        for child in idle[1:]:
+            if child.share != placement.gpus:
+                self._retire(child)  # torch keeps the card's memory for as long as it lives
+        if idle:
+            return idle[0]
+        self.children.append(Child(card, placement.threads, self.events))
+        return self.children[-1]
+
+    def _retire(self, child: Child) -> int:
+        self.children.remove(child)
+        child.dismiss()
+        return child.process.wait()
 
     def _handle(self, child: Child, progress: Progress | None) -> None:
         queued = child.queued
         if child not in self.children:
             return
         if progress is None:
-            self.children.remove(child)
-            child.dismiss()
-            status = child.process.wait()
+            status = self._retire(child)
             if queued and self.context.may_retry(queued.job.id, f"exit status {status}"):
                 self.waiting.appendleft(queued)
             return
+        assert queued
         if progress.ended:
             child.queued = None
-        if progress.state == "stopped" and queued:
+        if progress.state == "stopped" or spoils_worker(progress):
+            self._retire(child)
+        if progress.state == "stopped":
             self.waiting.appendleft(queued)
-        if progress.state == "stopped" or (progress.state == "failed" and child.card is not None):
-            self.children.remove(child)  # it is leaving, or its CUDA context may be spoilt
-            child.dismiss()
-            child.process.wait()
-        self.context.report(progress)
+        if retry := self.context.report_or_retry(queued, progress):
+            self.waiting.appendleft(retry)

@@ -8,7 +8,6 @@ import queue
 import signal
 import sys
 import threading
-from typing import Any
 
 REPORT_SECONDS = 1.0
 
@@ -20,24 +19,22 @@ def main() -> None:
     reports = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # a print in a user's task must not land among the reports
     logging.getLogger("cotsweep").propagate = False
-    orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
     def listen() -> None:
         # The end of input means stop, whether the runner closed it or died.
         with contextlib.suppress(EOFError), open(0, "rb", closefd=False) as source:
             while True:
-                orders.put(pickle.load(source))
+                inbox.put(pickle.load(source))
         stop.set()
-        orders.put(None)
+        inbox.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
-    while not stop.is_set() and (order := orders.get()):
-        job, results, placement = pickle.loads(order)
-        from cotsweep.engine.worker import Attempt  # slow, so it comes after the signal handlers
+    from cotsweep.engine.runners.launch import run_packed  # slow, so after the signal handlers
 
-        attempt = Attempt(job, results, placement, stop)
-        while not attempt.last.ended:
-            progress = attempt.advance(REPORT_SECONDS)
+    while not stop.is_set() and (message := inbox.get()):
+        packed, results = pickle.loads(message)
+        for progress in run_packed(packed, results, stop, REPORT_SECONDS):
             with contextlib.suppress(BrokenPipeError):
                 reports.write(pickle.dumps(progress))
     sys.stderr.flush()

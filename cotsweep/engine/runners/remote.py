@@ -7,11 +7,15 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from cotsweep.engine.runners import ray_private
 from cotsweep.engine.runners.cluster import QUIET, environment
 from cotsweep.errors import InputError
 from cotsweep.store.files import without_secrets
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobDetails
 
 POLL_SECONDS = 2.0
 PATIENCE_SECONDS = 60.0  # how long the cluster may be silent before following is given up
@@ -20,6 +24,8 @@ MARK = "cotsweep"  # the metadata key of cotsweep's jobs; its value is a hash of
 
 
 class Jobs:
+    """A client of one cluster's Jobs API, whose errors become `InputError`."""
+
     def __init__(self, address: str) -> None:
         if address != without_secrets(address):
             raise InputError("--address must hold no password; set RAY_AUTH_TOKEN for a token")
@@ -31,16 +37,12 @@ class Jobs:
             os.environ.setdefault("RAY_AUTH_MODE", "token")
         from ray.job_submission import JobSubmissionClient
 
-        for name in (
-            "ray",
-            "ray.dashboard.modules.dashboard_sdk",
-            "ray._private.runtime_env.packaging",
-        ):
-            logging.getLogger(name).setLevel(logging.ERROR)
+        logging.getLogger("ray").setLevel(logging.ERROR)
+        ray_private.quiet_job_uploads()
         # Ray would let these variables win over the address that it is given.
         chosen = dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), address)
         with self._explained(), environment(QUIET | chosen):
-            self.client: Any = JobSubmissionClient(address)
+            self.client = JobSubmissionClient(address)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -61,13 +63,13 @@ class Jobs:
                 "tunnel to one"
             ) from None
 
-    def ours(self) -> list[Any]:
+    def ours(self) -> list["JobDetails"]:
         """cotsweep's jobs, oldest first."""
         with self._explained():
             found = [job for job in self.client.list_jobs() if MARK in (job.metadata or {})]
         return sorted(found, key=lambda job: job.start_time or 0)
 
-    def running(self) -> list[Any]:
+    def running(self) -> list["JobDetails"]:
         return [job for job in self.ours() if not job.status.is_terminal()]
 
     def submit(
@@ -87,7 +89,7 @@ class Jobs:
         with self._explained():
             self.client.stop_job(job)
 
-    def follow(self, job: str, show: Callable[[str], None]) -> Any:
+    def follow(self, job: str, show: Callable[[str], None]) -> "JobDetails | None":
         """Shows the job's lines until it ends, and returns its details; None if contact is lost."""
         shown, heard = 0, time.monotonic()
         while time.monotonic() < heard + PATIENCE_SECONDS:

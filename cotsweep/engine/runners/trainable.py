@@ -5,13 +5,15 @@ import os
 import pickle
 import signal
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import ray
 from ray import tune
 
-if TYPE_CHECKING:
-    from cotsweep.engine.worker import Attempt
+from cotsweep.engine.progress import Progress
+from cotsweep.engine.runners.context import spoils_worker
+from cotsweep.engine.runners.launch import run_packed
 
 REPORT_SECONDS = 2.0
 
@@ -19,41 +21,43 @@ REPORT_SECONDS = 2.0
 class JobTrainable(tune.Trainable):
     """Tune keeps no checkpoint of its own: a new attempt resumes from the results folder."""
 
-    def setup(self, config: dict[str, Any]) -> None:
+    def setup(self, config: dict[str, Any], results: str = "") -> None:
         if home := os.environ.get("COTSWEEP_USER_HOME"):
             os.environ["HOME"] = home  # a private Ray has another, but credentials are here
-        self.stopping, self.busy = threading.Event(), False
+        self.results, self.stopping = results, threading.Event()
+        self.busy = self.spoilt = False
         signal.signal(signal.SIGTERM, self._on_sigterm)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.order: bytes = new_config["order"]
-        self.attempt: Attempt | None = None
+        self.packed: bytes = new_config["packed"]
+        self.reports: Iterator[Progress] | None = None
         self.announced = False
         return True
 
     def step(self) -> dict[str, Any]:
+        if self.spoilt:  # Tune reuses every actor but one that has raised
+            raise RuntimeError("this worker's job failed")
         node = ray.get_runtime_context().get_node_id()
         if not self.announced or self.config.get("abandoned"):
             self.announced = True  # so that the runner knows the node before anything can crash
             return {"node": node, "done": bool(self.config.get("abandoned"))}
         self.busy = True
-        if self.attempt is None:
-            job, results, placement = pickle.loads(self.order)
-            from cotsweep.engine.worker import Attempt
-
-            self.attempt = Attempt(job, results, placement, self.stopping)
-        progress = self.attempt.advance(REPORT_SECONDS)
-        self.busy = False
+        if self.reports is None:
+            packed = pickle.loads(self.packed)
+            self.reports = run_packed(packed, self.results, self.stopping, REPORT_SECONDS)
+        progress = next(self.reports)
+        self.busy, self.spoilt = False, spoils_worker(progress)
         if self.stopping.is_set():
             self._leave()
-        return {"node": node, "done": progress.ended, **dataclasses.asdict(progress)}
+        done = progress.ended and not self.spoilt
+        return {"node": node, "done": done, **dataclasses.asdict(progress)}
 
     def cleanup(self) -> None:
         self.stopping.set()
-        if self.attempt is not None:
+        if self.reports is not None:
             self.busy = True
-            self.attempt.advance(0)
+            next(self.reports, None)  # with `stopping` set, the job checkpoints and ends
             self.busy = False
 
     def _on_sigterm(self, *_: object) -> None:

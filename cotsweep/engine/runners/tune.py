@@ -6,8 +6,10 @@ import pickle
 import tempfile
 import time
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -16,8 +18,17 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cotsweep.engine.progress import Placement, Progress
+from cotsweep.engine.runners import ray_private
 from cotsweep.engine.runners.cluster import Cluster, environment
-from cotsweep.engine.runners.context import Node, RunContext, check_fits, place
+from cotsweep.engine.runners.context import (
+    Node,
+    QueuedJob,
+    RunContext,
+    check_fits,
+    place,
+    spoils_worker,
+)
+from cotsweep.engine.runners.launch import pack
 from cotsweep.engine.runners.trainable import JobTrainable
 from cotsweep.errors import InputError
 from cotsweep.store import Store
@@ -39,9 +50,16 @@ def _is_alive(node: str | None) -> bool:
     return node is None or any(n["NodeID"] == node and n["Alive"] for n in ray.nodes())
 
 
+def _latest_error(trial: TuneTrial) -> str:
+    """`trial.get_error` looks in Tune's storage, where the file arrives only much later."""
+    return Path(trial.error_file).read_text().rpartition("Failure # ")[2].strip()
+
+
 class Reporter(tune.Callback):
-    def __init__(self, context: RunContext, wait_note: str) -> None:
-        self.context, self.wait_note = context, wait_note
+    """Passes progress on, and decides what becomes of a job that failed or whose worker died."""
+
+    def __init__(self, context: RunContext, searcher: "InOrder", wait_note: str) -> None:
+        self.context, self.searcher, self.wait_note = context, searcher, wait_note
         self.nodes: dict[str, str] = {}  # where each running job is
         self.last_news = time.monotonic()
 
@@ -57,27 +75,29 @@ class Reporter(tune.Callback):
         **info: Any,
     ) -> None:
         self.nodes[trial.config["job"]], self.last_news = result["node"], time.monotonic()
-        if "state" in result:
-            self.context.report(
-                Progress(**{f.name: result[f.name] for f in dataclasses.fields(Progress)})
-            )
+        if "state" not in result:
+            return
+        progress = Progress(**{f.name: result[f.name] for f in dataclasses.fields(Progress)})
+        if spoils_worker(progress):
+            trial.max_failures = 0  # its next step raises, which ends the trial and its actor
+        if retry := self.context.report_or_retry(self.searcher.started[trial.trial_id], progress):
+            self.searcher.waiting.appendleft(retry)
 
     def on_trial_recover(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
-        job, error = trial.config["job"], trial.get_pickled_error()
-        node, text = self.nodes.pop(job, None), str(error)
-        self.context.report(Progress(job, "waiting", notes=(LOST_NOTE,)))
-        if (
-            getattr(error, "preempted", False)
-            or "node has died" in text
-            or "node was terminated" in text
-        ):
-            return
-        # A worker often dies before Ray notices that its node has, so that is asked again later.
-        reason = text.strip().splitlines()[-1][:200]
-        if not self.context.may_retry(job, reason, counts=partial(_is_alive, node)):
-            trial.config["abandoned"], trial.max_failures = True, 0
+        job, error = trial.config["job"], _latest_error(trial)
+        node, reason = self.nodes.pop(job, None), error.splitlines()[-1]
+        if "raised in its creation task" in error and not reason.startswith("ray.exceptions."):
+            self.context.fail(job, reason)
+        else:
+            self.context.report(Progress(job, "waiting", notes=(LOST_NOTE,)))
+            if "node has died" in error or "node was terminated" in error:
+                return
+            # A worker often dies before Ray notices that its node has, so that is asked again.
+            if self.context.may_retry(job, reason[:200], counts=partial(_is_alive, node)):
+                return
+        trial.config["abandoned"], trial.max_failures = True, 0  # Tune has queued it already
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if self.wait_note and time.monotonic() > self.last_news + EXPLAIN_WAIT_SECONDS:
@@ -86,6 +106,8 @@ class Reporter(tune.Callback):
 
 
 class StopOnRequest(tune.Stopper):
+    """Stops every trial once the run is interrupted."""
+
     def __init__(self, context: RunContext) -> None:
         self.stop = context.stop
 
@@ -100,9 +122,7 @@ class StopOnRequest(tune.Stopper):
 
 
 def _sees(path: str) -> bool:
-    import os
-
-    return os.path.exists(path)
+    return Path(path).exists()
 
 
 def check_shared(store: Store, cluster: Cluster) -> None:
@@ -152,41 +172,47 @@ def _wait_note(first: Placement, cluster: Cluster) -> str:
 
 
 def run_on(cluster: Cluster, context: RunContext) -> None:
-    placements = [place(job, cluster.nodes, context.limits) for job in context.jobs]
+    """Runs the context's jobs until each has ended, or `context.stop` is set."""
+    waiting = deque(
+        QueuedJob(job, place(job, cluster.nodes, context.limits)) for job in context.jobs
+    )
     if cluster.complete:
-        check_fits(placements, cluster.nodes)
-    location = context.store.files.location
-    configs = [
-        {
-            "job": job.id,
-            "cpus": p.threads,
-            "gpus": p.gpus,
-            "order": pickle.dumps((job, location, p)),
-        }
-        for job, p in zip(context.jobs, placements, strict=True)
-    ]
+        check_fits([queued.placement for queued in waiting], cluster.nodes)
     for name in ("ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    settings = TUNE_SETTINGS | {
-        "TUNE_MAX_PENDING_TRIALS_PG": str(pending_trials(placements, cluster))
-    }
-    with tempfile.TemporaryDirectory() as scratch, environment(settings), warnings.catch_warnings():
+    # A job may be queued again after Tune was told that no more will come.
+    while waiting and not context.stop.is_set():
+        _fit(waiting, cluster, context)
+
+
+def _fit(waiting: deque[QueuedJob], cluster: Cluster, context: RunContext) -> None:
+    placements = [queued.placement for queued in waiting]
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(pending_trials(placements, cluster))}
+    searcher = InOrder(waiting, context.limits.max_concurrent)
+    # The location may hold a secret, and Tune writes each trial's config to disk.
+    trainable = tune.with_parameters(JobTrainable, results=context.store.files.location)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment(TUNE_SETTINGS | pending),
+        ray_private.aws_keys_withheld(),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")
         tune.Tuner(
-            tune.with_resources(JobTrainable, lambda c: {"cpu": c["cpus"], "gpu": c["gpus"]}),
+            tune.with_resources(trainable, lambda c: {"cpu": c["cpus"], "gpu": c["gpus"]}),
             tune_config=tune.TuneConfig(
-                search_alg=InOrder(configs, context.limits.max_concurrent),
-                num_samples=len(configs),
+                search_alg=searcher,
+                num_samples=-1,  # until the searcher has finished
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["job"],
-                trial_dirname_creator=lambda trial: trial.config["job"],
+                trial_dirname_creator=lambda trial: f"{trial.config['job']}-{trial.trial_id}",
             ),
             run_config=tune.RunConfig(
                 name="cotsweep",
                 storage_path=scratch,
                 verbose=0,
                 stop=StopOnRequest(context),
-                callbacks=[Reporter(context, _wait_note(placements[0], cluster))],
+                callbacks=[Reporter(context, searcher, _wait_note(placements[0], cluster))],
                 failure_config=tune.FailureConfig(max_failures=-1),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
@@ -194,24 +220,30 @@ def run_on(cluster: Cluster, context: RunContext) -> None:
 
 
 class InOrder(tune.search.Searcher):
-    """Hands Tune the jobs as they were sorted, at most `limit` at a time."""
+    """Hands Tune the waiting jobs from the left, at most `limit` at a time."""
 
-    def __init__(self, configs: list[dict[str, Any]], limit: int | None) -> None:
+    def __init__(self, waiting: deque[QueuedJob], limit: int | None) -> None:
         super().__init__()
-        self.remaining, self.free = configs[::-1], limit or len(configs)
+        self.waiting, self.limit = waiting, limit
+        self.started: dict[str, QueuedJob] = {}  # by Tune's trial id, until the trial ends
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if not self.remaining:
-            return self.FINISHED
-        if not self.free:
+        if not self.waiting:
+            return self.FINISHED  # until then Tune keeps an idle actor, and so its node
+        if self.limit and len(self.started) >= self.limit:
             return None
-        self.free -= 1
-        return self.remaining.pop()
+        queued = self.started[trial_id] = self.waiting.popleft()
+        return {
+            "job": queued.job.id,
+            "cpus": queued.placement.threads,
+            "gpus": queued.placement.gpus,
+            "packed": pickle.dumps(pack(queued)),
+        }
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        self.free += 1
+        self.started.pop(trial_id, None)
 
     def get_state(self) -> dict[str, Any]:
         return {}
