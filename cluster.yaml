@@ -1,5 +1,5 @@
 # `ray up cluster.yaml`: a small head on AWS, and spot GPU workers that come and go with the work.
-# docs/cluster.md has the steps. Set the region, and narrow the SSH rule to your own address.
+# docs/cluster.md has the steps. Set the region, and see there how to narrow SSH.
 cluster_name: cotsweep
 max_workers: 8  # the cap on what you can be charged for at once
 idle_timeout_minutes: 3
@@ -8,10 +8,10 @@ provider:
   type: aws
   region: us-east-1
   cache_stopped_nodes: false  # `ray down` terminates, and leaves no disks to pay for
+  # Ray makes this group, open within itself and to SSH from anywhere. Rules listed here could only
+  # add to that: to narrow SSH, give both node types a group of your own in SecurityGroupIds.
   security_group:
     GroupName: cotsweep
-    IpPermissions:  # Ray adds traffic within the group. The Jobs API is reached through SSH.
-      - {IpProtocol: tcp, FromPort: 22, ToPort: 22, IpRanges: [{CidrIp: 0.0.0.0/0}]}
 
 auth:
   ssh_user: ubuntu
@@ -30,6 +30,7 @@ available_node_types:
       # Ray's default image has an NVIDIA driver that is too old for this torch.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       IamInstanceProfile: {Name: cotsweep-head}
+      # SecurityGroupIds: [YOUR_GROUP]
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 140, VolumeType: gp3}}
   gpu_worker:
@@ -41,6 +42,7 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
       ImageId: *image
       IamInstanceProfile: {Name: cotsweep-worker}  # it can reach the bucket, and nothing else
+      # SecurityGroupIds: [YOUR_GROUP]
       BlockDeviceMappings: *disk
 
 # cotsweep itself travels with each job, so only its dependencies are installed.

@@ -10,11 +10,23 @@ port=$((20000 + SLURM_JOB_ID % 10000))
 # Other users share this network, so the cluster wants a token.
 RAY_AUTH_TOKEN=$(openssl rand -hex 32)
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
-node=(ray start --block "--num-cpus=$SLURM_CPUS_PER_TASK")
+# Ray keeps its sockets here, and a path under Slurm's TMPDIR can be too long for one.
+export RAY_TMPDIR=/tmp/cotsweep-$SLURM_JOB_ID
+# Some versions of srun do not inherit --cpus-per-task.
+node=("--cpus-per-task=$SLURM_CPUS_PER_TASK" ray start --block "--num-cpus=$SLURM_CPUS_PER_TASK")
 
 srun --nodes=1 --ntasks=1 --nodelist="$head" \
   "${node[@]}" --head --port="$port" --include-dashboard=false &
-until ray health-check --address="$head:$port" 2>/dev/null; do sleep 2; done
+head_step=$!
+deadline=$((SECONDS + ${HEAD_WAIT_SECONDS:-300}))
+until timeout 30 ray health-check --address="$head:$port" 2>/dev/null; do
+  if ((SECONDS >= deadline)) || ! kill -0 "$head_step" 2>/dev/null; then
+    echo "Ray's head did not start on $head, so this job gives its nodes back." >&2
+    kill "$head_step" 2>/dev/null || true
+    exit 1
+  fi
+  sleep 2
+done
 if ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
   srun --nodes="$others" --ntasks="$others" --exclude="$head" \
