@@ -1,6 +1,7 @@
 """Sweeps for studying chain-of-thought in in-context learning."""
 
 import importlib
+import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -11,38 +12,37 @@ sys.meta_path.insert(0, EarlierModules())
 
 # Imported on first use, so that commands which need no torch or pandas start at once.
 _HOMES = {
-    "Backbone": "cotsweep.models.bases",
-    "InputError": "cotsweep.errors",
-    "Task": "cotsweep.models.bases",
-    "load": "cotsweep.store.frames",
-    "load_history": "cotsweep.store.frames",
-    "load_model": "cotsweep.engine.worker",
-    "load_trials": "cotsweep.store.frames",
-    "run": "cotsweep.cli.run",
-    "setting": "cotsweep.config.section",
+    "Backbone": "models.backbone",
+    "Baseline": "evaluation.base",
+    "InputError": "errors",
+    "Probe": "evaluation.base",
+    "Task": "tasks.base",
+    "load": "store.frames",
+    "load_history": "store.frames",
+    "load_model": "engine.worker",
+    "load_trials": "store.frames",
+    "run": "cli.run",
+    "setting": "config.section",
 }
-__all__ = [
-    "Backbone",
-    "InputError",
-    "Task",
-    "load",
-    "load_history",
-    "load_model",
-    "load_trials",
-    "run",
-    "setting",
-]
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from cotsweep.cli.run import run
-    from cotsweep.config.section import setting
-    from cotsweep.engine.worker import load_model
-    from cotsweep.errors import InputError
-    from cotsweep.models.bases import Backbone, Task
-    from cotsweep.store.frames import load, load_history, load_trials
+    from cotsweep.cli.run import run as run
+    from cotsweep.config.section import setting as setting
+    from cotsweep.engine.worker import load_model as load_model
+    from cotsweep.errors import InputError as InputError
+    from cotsweep.evaluation.base import Baseline as Baseline
+    from cotsweep.evaluation.base import Probe as Probe
+    from cotsweep.models.backbone import Backbone as Backbone
+    from cotsweep.store.frames import load as load
+    from cotsweep.store.frames import load_history as load_history
+    from cotsweep.store.frames import load_trials as load_trials
+    from cotsweep.tasks.base import Task as Task
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cotsweep' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"cotsweep.{_HOMES[name]}"), name)
+    if not name.startswith("_") and importlib.util.find_spec(f"cotsweep.{name}"):
+        return importlib.import_module(f"cotsweep.{name}")
+    raise AttributeError(f"module 'cotsweep' has no attribute '{name}'")

@@ -20,6 +20,13 @@ class StorageError(OSError):
     """The results folder could not be read or written."""
 
 
+class Diverged(FloatingPointError):
+    """Training gave numbers that are not finite, and would do so again."""
+
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"diverged: {symptom}; try a lower rate")
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or all of them."""
     choices = list(known)

@@ -81,9 +81,11 @@ def tiny(write):
 @pytest.fixture
 def steps(monkeypatch):
     """Every training step that is taken, as (mode, step)."""
-    taken, advance = [], Trainer.advance
+    taken, advance = [], Trainer.train_step
     monkeypatch.setattr(
-        Trainer, "advance", lambda self: taken.append((self.trial.mode, self.step)) or advance(self)
+        Trainer,
+        "train_step",
+        lambda self: taken.append((self.trial.mode, self.step)) or advance(self),
     )
     return taken
 

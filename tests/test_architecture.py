@@ -1,36 +1,58 @@
 import ast
+import graphlib
 import subprocess
 import sys
 
 import pytest
 from helpers import ROOT
 
-LAYERS = [
-    {"errors", "spec", "bundled", "machine", "progress", "curves"},
-    {"sweep", "store", "core", "plugins"},
-    {"worker", "tables", "selection", "estimate"},
-    {"runners", "plots", "claims", "bench"},
-    {"commands"},
-    {"cli", "__main__", "__init__"},
+# Each may import only those before it.
+ORDER = [
+    *("errors", "system", "config"),
+    *("native", "tasks", "models"),
+    *("evaluation", "training"),
+    *("sweep", "store"),
+    *("report", "engine", "bench"),
+    *("cli", "__main__"),
 ]
-LAYER_OF = {name: index for index, names in enumerate(LAYERS) for name in names}
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "cotsweep").rglob("*.py")
+}
 
 
 def imports(path):
+    """Every module that a file imports, inside functions and for type checking too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         if isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in inner)
 
 
-def test_imports_point_down_and_only_runners_import_ray():
-    for path in (ROOT / "cotsweep").rglob("*.py"):
-        own = path.relative_to(ROOT / "cotsweep").parts[0].removesuffix(".py")
-        for package, *inner in imports(path):
-            assert package != "ray" or own == "runners", path
-            if package == "cotsweep" and inner and inner[0] != "__version__":
-                assert LAYER_OF[inner[0]] <= LAYER_OF[own], f"{path} imports {inner}"
+GRAPH = {name: set(imports(path)) for name, path in FILES.items() if name != "cotsweep"}
+
+
+def test_imports_point_down_name_no_earlier_module_and_leave_ray_to_the_runners():
+    for module, imported in GRAPH.items():
+        for name in imported:
+            assert not name.startswith("ray") or module.startswith("cotsweep.engine.runners")
+            if name.startswith("cotsweep."):
+                assert name in FILES, f"{module} imports {name}"
+                theirs, own = (ORDER.index(m.split(".")[1]) for m in (name, module))
+                assert theirs <= own, f"{module} imports {name}"
+
+
+def test_no_import_goes_in_a_circle():
+    order = list(graphlib.TopologicalSorter(GRAPH).static_order())  # raises on a circle
+    assert order.index("cotsweep.tasks.base") < order.index("cotsweep.cli.run")
+
+
+def test_only_a_parts_own_file_names_it():
+    parts = ("tasks.relu_mlp", "tasks.deep_linear", "backbones.", "probes.", "baselines.")
+    named = {(m, n) for m in GRAPH for n in GRAPH[m] if any(part in n for part in parts)}
+    assert named == set()
 
 
 def modules_after(code):
@@ -48,7 +70,7 @@ def test_commands_that_train_nothing_import_neither_torch_nor_ray(smoke_paper, w
 
 
 def test_training_needs_only_what_a_bare_gpu_machine_has(tiny):
-    absent = ["ray", "pydantic", "seaborn", "matplotlib"]
+    absent = ["ray", "pydantic", "seaborn", "matplotlib", "scipy"]
     loaded = modules_after(
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
         "import cotsweep.engine.worker, cotsweep.bench.contender, cotsweep.cli.bench\n"

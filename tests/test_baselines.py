@@ -7,10 +7,12 @@ import torch
 from helpers import filled
 
 from cotsweep.config.settings import EvalConfig
-from cotsweep.evaluation import baselines
+from cotsweep.evaluation.baselines.linear import ridge
+from cotsweep.evaluation.evaluate import evaluate_baselines
+from cotsweep.tasks.base import draw
 from cotsweep.tasks.deep_linear import DeepLinear
 from cotsweep.tasks.relu_mlp import ReluMlp
-from cotsweep.tasks.sampling import draw, seeded
+from cotsweep.tasks.sampling import seeded
 from cotsweep.tasks.solvers import descent, posterior
 
 REFERENCE_ERROR = 0.006  # of the independent Monte Carlo estimates below
@@ -18,9 +20,7 @@ REFERENCE_ERROR = 0.006  # of the independent Monte Carlo estimates below
 
 @functools.cache
 def curves(task, prompts=3000, examples=32, **more):
-    return filled(
-        baselines.evaluate_baselines, task, EvalConfig(prompts=prompts, examples=examples, **more)
-    )
+    return filled(evaluate_baselines, task, EvalConfig(prompts=prompts, examples=examples, **more))
 
 
 def assert_near(curve, expected):
@@ -79,7 +79,7 @@ def test_an_invertible_activation_is_solved_by_as_many_examples_as_inputs(activa
 @pytest.mark.parametrize("penalty", [1.0, 1e-6])
 def test_ridge_equals_solving_afresh_for_every_n(penalty):
     x, y = np.random.default_rng(0).normal(size=(2, 12, 4))
-    found = baselines.ridge(*(torch.tensor(a)[None] for a in (x, y, x)), penalty)[0]
+    found = ridge(*(torch.tensor(a)[None] for a in (x, y, x)), penalty)[0]
     slow = [
         x[n] @ np.linalg.solve(x[:n].T @ x[:n] + penalty * np.eye(4), x[:n].T @ y[:n])
         for n in range(12)

@@ -11,8 +11,8 @@ import pytest
 from helpers import ROOT
 
 import cotsweep
-from cotsweep.config.code import Source
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
+from cotsweep.config.source import Source
 from cotsweep.engine import estimate
 from cotsweep.models.trial import Trial
 from cotsweep.tasks.deep_linear import DeepLinear
@@ -94,7 +94,8 @@ def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_th
     cli, folder, scale, sweeps, models
 ):
     stored = EXAMPLE.with_name(folder)
-    assert sum(path.stat().st_size for path in stored.rglob("*") if path.is_file()) < 5e6
+    tables = [*stored.rglob("*.parquet"), *stored.rglob("*.json")]  # not what `report` draws
+    assert sum(path.stat().st_size for path in tables) < 5e6
     shutil.copytree(stored, "results")
     states = {}
     for sweep in sweeps:

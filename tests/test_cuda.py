@@ -19,7 +19,7 @@ def test_the_cuda_graph_trains_like_the_eager_step(precision):
     trial = small_trial(init="gpt2", examples=20, curriculum="staged", precision=precision, lr=1e-3)
     eager, compiled = Trainer(trial, CUDA, compiled=False), Trainer(trial, CUDA, compiled=True)
     for _ in range(30):
-        assert float(compiled.advance()) == pytest.approx(float(eager.advance()), rel=0.02)
+        assert float(compiled.train_step()) == pytest.approx(float(eager.advance()), rel=0.02)
     assert compiled.compiled_loss is not None
 
 
@@ -28,10 +28,10 @@ def test_the_cuda_graph_trains_like_the_eager_step(precision):
 def test_a_step_never_waits_for_the_device(task, optimizer):
     trainer = Trainer(small_trial(task=task, optimizer=optimizer, clip=1), CUDA, compiled=True)
     for _ in range(4):
-        trainer.advance()
+        trainer.train_step()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = trainer.advance()
+        loss = trainer.train_step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.is_cuda
@@ -41,10 +41,12 @@ def test_a_step_never_waits_for_the_device(task, optimizer):
 def test_a_trial_resumes_on_another_kind_of_device(first, second):
     before, after = (Trainer(small_trial(optimizer="soap"), device) for device in (first, second))
     for _ in range(12):
-        before.advance()
-    after.restore(torch.load(io.BytesIO(serialise(before.state())), "cpu", weights_only=True))
+        before.train_step()
+    after.load_state_dict(
+        torch.load(io.BytesIO(serialise(before.state_dict())), "cpu", weights_only=True)
+    )
     here, there = (
         filled(evaluate, t.model, EvalConfig(prompts=64, examples=6)) for t in (before, after)
     )
     assert all(here[key].risk == pytest.approx(there[key].risk, rel=1e-3) for key in here)
-    assert after.advance().isfinite()
+    assert after.train_step().isfinite()

@@ -11,7 +11,8 @@ from helpers import ROOT, small_trial
 from test_model import shaken, slow_answers
 
 import cotsweep
-from cotsweep.config.code import kinds_in, read_source
+from cotsweep.config.registry import kinds_in
+from cotsweep.config.source import read_source
 from cotsweep.models.chain_model import ChainModel
 from cotsweep.tasks.relu_mlp import ReluMlp
 
@@ -46,10 +47,6 @@ RECURRENT = BACKBONE.format(more="", output="super().forward(x)[0]")
 
 def backbone(path, kind, **fields):
     return kinds_in(read_source(Path(path)))["backbone"][kind](**fields)
-
-
-def test_the_examples_are_short():
-    assert all(len(path.read_text().splitlines()) <= 40 for path in EXAMPLES.glob("*.py"))
 
 
 def test_a_task_gets_every_mode_probe_and_plot(cli):

@@ -83,10 +83,10 @@ def test_a_worker_given_up_for_dead_loses_and_doubles_nothing(cli, tiny, success
 
 
 def test_a_trial_that_raises_is_shown_and_alone_retried(cli, tiny, steps, monkeypatch):
-    sweep, advance = tiny("grid: {mode: [icl, cot_i]}"), Trainer.advance
+    sweep, advance = tiny("grid: {mode: [icl, cot_i]}"), Trainer.train_step
     with monkeypatch.context() as patch:
         patch.setattr(
-            Trainer, "advance", lambda self: advance(self) if self.trial.mode == "icl" else 1 / 0
+            Trainer, "train_step", lambda self: advance(self) if self.trial.mode == "icl" else 1 / 0
         )
         ended = cli("run", sweep)
     assert ended.status == 1
@@ -98,6 +98,13 @@ def test_a_trial_that_raises_is_shown_and_alone_retried(cli, tiny, steps, monkey
     steps.clear()
     assert cli("run", sweep).status == 0
     assert {mode for mode, _ in steps} == {"cot_i"}
+
+
+def test_status_says_how_far_an_interrupted_trial_got(cli, tiny):
+    attempt = attempt_until(tiny(), 4)
+    attempt.stop.set()
+    attempt.advance(0)
+    assert states(cli, "sweep.yaml") == [("waiting", "interrupted; goes on from step 4")]
 
 
 def test_a_loss_that_turns_nan_stores_no_risks(cli, tiny):

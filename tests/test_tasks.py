@@ -3,9 +3,10 @@ import torch
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.evaluation.prompts import evaluation_chunks
-from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.base import draw
+from cotsweep.tasks.deep_linear import DeepLinear, pool_of
 from cotsweep.tasks.relu_mlp import ReluMlp
-from cotsweep.tasks.sampling import draw, live_scales, pool_of, seeded, subspace_scales
+from cotsweep.tasks.sampling import live_scales, seeded, subspace_scales
 
 DEEP = ReluMlp(d=4, k=6, depth=3)
 

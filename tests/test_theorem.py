@@ -5,8 +5,9 @@ import torch
 from torch.nn.functional import leaky_relu, pad
 
 import cotsweep
+from cotsweep.tasks.base import draw
 from cotsweep.tasks.relu_mlp import ReluMlp
-from cotsweep.tasks.sampling import draw, seeded
+from cotsweep.tasks.sampling import seeded
 from cotsweep.tasks.solvers import theorem
 
 TASKS = [

@@ -6,14 +6,15 @@ import torch
 from helpers import filled, small_trial
 
 from cotsweep.bench.plain import PlainTrainer
-from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
+from cotsweep.config.settings import EvalConfig, HistoryConfig, ModelConfig, TrainConfig
 from cotsweep.engine.worker.saved import serialise
 from cotsweep.evaluation.evaluate import evaluate
 from cotsweep.evaluation.inspection import Inspection
 from cotsweep.models.trial import Trial
 from cotsweep.sweep import load_sweeps
-from cotsweep.training import schedule
-from cotsweep.training import trainer as train
+from cotsweep.training import events, schedule
+from cotsweep.training import gradients as train
+from cotsweep.training.batches import training_batch
 from cotsweep.training.optimizers import Muon, Soap
 from cotsweep.training.trainer import Trainer
 
@@ -35,7 +36,7 @@ def test_training_prompts_grow_in_coordinates_and_then_in_rank():
     trainer = Trainer(Trial(model=ModelConfig(layers=1, heads=1, width=8), train=train), CPU)
     found = []
     for trainer.step in (0, 10, 20, 30, 69, 70):
-        x = trainer._batch()[0][0][0]
+        x = training_batch(trainer.trial, trainer.step, CPU)[0][0][0]
         found.append((int(x.any(0).sum()), int(torch.linalg.matrix_rank(x, rtol=1e-5))))
     assert found == [(2, 2), (4, 4), (10, 5), (10, 6), (10, 9), (10, 10)]
 
@@ -44,7 +45,7 @@ def test_published_training_follows_the_plain_implementation():
     trial = small_trial(init="gpt2", lr=1e-3, batch=8)
     ours, plain = Trainer(trial, CPU), PlainTrainer(trial, CPU)
     for _ in range(20):
-        assert float(ours.advance()) == pytest.approx(float(plain.advance()), rel=1e-4)
+        assert float(ours.train_step()) == pytest.approx(float(plain.advance()), rel=1e-4)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "soap"])
@@ -54,18 +55,20 @@ def test_a_restored_trainer_ends_with_the_same_bits(optimizer):
     )
     unbroken, resumed = Trainer(trial, CPU), Trainer(trial, CPU)
     for _ in range(13):
-        unbroken.advance()
-    resumed.restore(torch.load(io.BytesIO(serialise(unbroken.state())), weights_only=True))
+        unbroken.train_step()
+    resumed.load_state_dict(
+        torch.load(io.BytesIO(serialise(unbroken.state_dict())), weights_only=True)
+    )
     for trainer in (unbroken, resumed):
         while trainer.step < 30:
-            trainer.advance()
+            trainer.train_step()
     torch.testing.assert_close(
         resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0
     )
 
 
 def gradients(trainer):
-    trainer._backward(*trainer._batch())
+    trainer.backward()
     return torch.cat([parameter.grad.flatten() for parameter in trainer.parameters])
 
 
@@ -85,6 +88,10 @@ def test_the_step_compiles_to_one_graph_and_falls_back_with_a_note(caplog):
     def no_compiler(*_):
         raise OSError("no compiler")
 
+    def failing_capture(*inputs):
+        train.weighted_loss(*inputs).backward()  # leaves gradients that must not count
+        raise RuntimeError("operation not permitted when stream is capturing")
+
     trial = small_trial(init="gpt2")
     for backend in ("aot_eager", no_compiler):
         trainer = Trainer(trial, CPU)
@@ -93,11 +100,30 @@ def test_the_step_compiles_to_one_graph_and_falls_back_with_a_note(caplog):
             gradients(trainer), gradients(Trainer(trial, CPU)), atol=1e-5, rtol=1e-3
         )
         assert ("runs eagerly" in caplog.text) == (backend is no_compiler)
+    trainer.zero_grad()
+    trainer.compiled_loss = failing_capture
+    torch.testing.assert_close(gradients(trainer), gradients(Trainer(trial, CPU)))
+    assert "stream is capturing" in caplog.text
+
+
+def test_listeners_hear_steps_losses_risks_and_checkpoints_in_order():
+    trainer, heard = Trainer(small_trial(steps=4), CPU), []
+    trainer.listeners.append(heard.append)
+    list(trainer.fit(HistoryConfig(points=2, prompts=20, examples=6)))
+    trainer.checkpoint()
+    steps = {kind: [e.step for e in heard if isinstance(e, kind)] for kind in events.Event.__args__}
+    assert steps[events.Stepped] == [1, 2, 3, 4]
+    assert (steps[events.RisksMeasured], steps[events.Checkpointed]) == ([0, 2, 4], [4])
+    assert set(steps[events.LossRead]) == {2, 4}
+    again = Trainer(small_trial(steps=4), CPU)
+    losses = [float(again.train_step()) for _ in range(4)]
+    measured = [e.loss for e in heard if isinstance(e, events.RisksMeasured)]
+    assert measured[1:] == pytest.approx([sum(losses[:2]) / 2, sum(losses[2:]) / 2])
 
 
 def test_training_noise_is_on_the_inputs_steps_alone():
-    inputs, targets, _ = Trainer(small_trial(noise=0.5), CPU)._batch()
-    assert all(map(torch.equal, targets, Trainer(small_trial(), CPU)._batch()[1]))
+    inputs, targets, _ = training_batch(small_trial(noise=0.5), 0, CPU)
+    assert all(map(torch.equal, targets, training_batch(small_trial(), 0, CPU)[1]))
     assert [*map(torch.equal, inputs, targets)] == [True, False, True]
 
 
@@ -118,7 +144,7 @@ def learned():
     settings = ["task.d=3", "task.k=2", "model.size=2/2/32", "train.examples=16", "train.steps=900"]
     trainer = Trainer(load_sweeps(["fig2"], "laptop", settings)[0].jobs[0].trial, CPU)
     while trainer.step < 900:
-        trainer.advance()
+        trainer.train_step()
     return trainer.model
 
 

@@ -13,7 +13,8 @@ from cotsweep.engine.progress import Placement
 from cotsweep.engine.worker import process
 from cotsweep.models.chain_model import ChainModel
 from cotsweep.models.trial import Trial
-from cotsweep.tasks.sampling import Chain, draw, seeded, squared_error
+from cotsweep.tasks.base import draw
+from cotsweep.tasks.sampling import Chain, seeded, squared_error
 from cotsweep.training.trainer import Trainer
 
 RISK_PROMPTS = 1000
@@ -47,14 +48,14 @@ class Contender:
         self.trainer: Any = (PlainTrainer if self.plain else Trainer)(trial, self.device)
 
     def step_seconds(self, steps: int) -> float:
-        return self._timed(lambda: [self.trainer.advance() for _ in range(steps)])[0] / steps
+        return self._timed(lambda: [self.trainer.train_step() for _ in range(steps)])[0] / steps
 
     @torch.no_grad()
     def curve(self, prompts: int) -> tuple[float, list[float]]:
         """Seconds, and the composed risk at every n."""
         chain, model = self._chain(prompts), self.trainer.model
         seconds, answers = self._timed(lambda: model.rollout(chain))
-        errors = squared_error(answers if self.plain else answers[1][-1], chain[-1])
+        errors = squared_error(answers if self.plain else answers.y, chain[-1])
         return seconds, (errors.mean(0) / self.trainer.trial.task.d).tolist()
 
     def _risk_at_end(self) -> float:

@@ -6,7 +6,8 @@ from transformers import GPT2Config, GPT2Model
 
 from cotsweep.models.chain_model import ChainModel, gpt2_config
 from cotsweep.models.trial import Trial
-from cotsweep.tasks.sampling import Chain, draw, seeded, squared_error
+from cotsweep.tasks.base import draw
+from cotsweep.tasks.sampling import Chain, seeded, squared_error
 from cotsweep.training import schedule
 
 
@@ -49,7 +50,7 @@ class PlainTrainer:
         self.model = PlainModel(trial).to(device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=trial.train.lr)
 
-    def advance(self) -> Tensor:
+    def train_step(self) -> Tensor:
         trial, generator = self.trial, seeded("train", self.trial.seed, self.step)
         examples = schedule.prompt_examples(trial.train, self.step)
         chain = [

@@ -3,13 +3,13 @@
 import argparse
 import gc
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cotsweep
+from cotsweep.cli import output
 from cotsweep.errors import InputError, StorageError
 
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -113,19 +113,22 @@ def _dispatch(command: str, **given: Any) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     gc.set_threshold(100_000)  # a large sweep is many small objects that all stay alive
-    try:
-        status = _dispatch(**vars(options))
-        sys.stdout.flush()
-        return status
-    except (InputError, StorageError) as error:
-        print(f"cotsweep: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("Interrupted. Run the same command to go on.", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # as in `cotsweep plan | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    with output.safe_streams() as out, output.plain_warnings():
+        try:
+            status = _dispatch(**vars(options))
+        except (InputError, StorageError) as error:
+            print(f"cotsweep: {error}", file=sys.stderr)
+            return 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt:
+            print("Interrupted. Run the same command to go on.", file=sys.stderr)
+            return 130
+        out.flush()
+        if not out.error or options.command in ("run", "eval"):  # their results are in the folder
+            return status
+        if isinstance(out.error, BrokenPipeError):  # as in `cotsweep plan | head`
+            return 141
+        print(f"cotsweep: cannot write the output: {out.error.strerror}", file=sys.stderr)
+        return 1
 
 
 def draw_alone(script: str) -> None:

@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from cotsweep.cli.console import duration
+from cotsweep.cli.console import count, duration
+from cotsweep.cli.plan import cost_text, introduction
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.progress import Progress, State
@@ -19,10 +20,12 @@ BAR = 20
 
 
 class Display:
-    def __init__(self, work: RunPlan) -> None:
-        self.work = work
-        self.seconds = {job.id: seconds for job, seconds in work.left.items()}
-        self.steps = {job.id: job.trial.train.steps for job in work.left if isinstance(job, Job)}
+    """An `engine.execute.Observer` that prints."""
+
+    def _begin(self, plan: RunPlan) -> None:
+        self.plan = plan
+        self.seconds = {job.id: seconds for job, seconds in plan.left.items()}
+        self.steps = {job.id: job.trial.train.steps for job in plan.left if isinstance(job, Job)}
         self.latest = {job: Progress(job, "waiting") for job in self.seconds}
         self.began: dict[str, tuple[float, float]] = {}  # a job's first report: when, and its share
         self.timed: dict[str, tuple[float, float]] = {}  # seconds since then, and the share gained
@@ -60,8 +63,8 @@ class Display:
             self.finished += 1
             cause = f": {progress.cause}" if progress.cause else ""
             if cause or not self.live:
-                count = f"[{self.finished}/{len(self.latest)}]"
-                self.say(f"{count} {progress.state} {self.work.names[job]}{cause}")
+                tally = f"[{self.finished}/{len(self.latest)}]"
+                self.say(f"{tally} {progress.state} {self.plan.names[job]}{cause}")
         if not self.live and now > self.last_line + LINE_SECONDS:
             self.last_line = now
             rows, summary = self._snapshot()
@@ -86,9 +89,9 @@ class Display:
             step = f"{progress.step:,}/{self.steps[job]:,}" if job in self.steps else ""
             loss = "" if progress.loss is None else f"{progress.loss:.3f}"
             left = "" if progress.ended else duration(remaining[-1])
-            rows.append((self.work.names[job], progress.state, progress.share, step, loss, left))
+            rows.append((self.plan.names[job], progress.state, progress.share, step, loss, left))
         running = sum(progress.state in ("training", "evaluating") for progress in latest.values())
-        left = duration(estimate.wall_seconds(remaining, running or self.work.slots))
+        left = duration(estimate.wall_seconds(remaining, running or self.plan.slots))
         return rows, f"{self.finished} of {len(latest)} finished, about {left} left"
 
     def _table(self) -> Any:
@@ -111,8 +114,14 @@ class Display:
         return table
 
     @contextlib.contextmanager
-    def showing(self) -> Iterator[None]:
-        if not sys.stdout.isatty():
+    def watching(self, plan: RunPlan) -> Iterator[None]:
+        self._begin(plan)
+        stored = len({job.id for job in plan.jobs} - self.seconds.keys() - plan.diverged.keys())
+        cost = f" Left: {cost_text(plan, plan.left.values())}." if plan.left else ""
+        self.say(
+            f"{introduction(plan)}\n{count(len(plan.jobs), 'trial')}, {stored:,} stored.{cost}"
+        )
+        if not (plan.left and sys.stdout.isatty()):
             yield
             return
         from rich.live import Live

@@ -47,7 +47,7 @@ def _inspect(store: Store, trial: Trial, name: str) -> str:
     with themed():
         figure = inside.draw(data, f"Inside {name} ({trial.id[:8]})")
         method = f"{PROMPTS} prompts, queries from n = {(settings.examples + 1) // 2} on"
-        tuned = TUNED_NOTE * (trial.model.init == "tuned")
+        tuned = TUNED_NOTE if trial.model.init == "tuned" else ""
         draw.stamp(
             figure,
             f"{next(iter(scales), 'stored')}; {method}; probes scored on the held-out half.{tuned}",
@@ -61,9 +61,9 @@ def inspect(names: Sequence[str], results: str, scale: str | None, overrides: Se
     chosen = {(trial := saved.find_trial(store, name)): trial.mode for name in ids}
     if sweeps := [name for name in names if name not in ids]:
         scale = scale or scale_last_run(store, sweeps)
-        work = RunPlan(sweeps, store, scale, overrides, [this_machine()])
-        work.refuse_untrained()
-        chosen |= {job.trial: work.names[job.id] for job in work.jobs}
+        plan = RunPlan(sweeps, store, scale, overrides, [this_machine()])
+        plan.refuse_untrained()
+        chosen |= {job.trial: plan.names[job.id] for job in plan.jobs}
     if not chosen:
         raise InputError("these sweeps have no models to inspect")
     for trial, name in chosen.items():

@@ -1,53 +1,45 @@
 """`cotsweep plan` and `cotsweep status`. Neither writes anything."""
 
 import json
-import os
-import socket
-import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from cotsweep.cli import console
+from cotsweep.config.settings import AS_WRITTEN
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners.context import this_machine
+from cotsweep.engine.states import STATES, States
 from cotsweep.store import Store
 from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.names import flat_config, value_text
 
-STALE_SECONDS = 90.0  # a worker that has been silent this long is taken for dead
-STATES = ("done", "running", "failed", "waiting")
+
+def cost_text(plan: RunPlan, seconds: Collection[float]) -> str:
+    unit = "GPU" if plan.gpus else "core"
+    wall, hours = console.duration(estimate.wall_seconds(seconds, plan.slots)), sum(seconds) / 3600
+    return f"about {wall} on {console.count(plan.slots, unit)} ({hours:,.1f} {unit}-hours)"
 
 
-def _is_alive(heartbeat: dict[str, Any]) -> bool:
-    if heartbeat["host"] == socket.gethostname() and os.name == "posix":
-        try:
-            os.kill(heartbeat["pid"], 0)  # signal 0 only asks whether the process exists
-        except ProcessLookupError:
-            return False
-        except PermissionError:
-            pass
-    return bool(time.time() < heartbeat["time"] + STALE_SECONDS)
+def headline(plan: RunPlan) -> str:
+    """Which scale runs, why, and what the paper's would cost."""
+    if plan.scales == AS_WRITTEN:
+        return f"Scale: as written, since the sweep defines no scale '{plan.wanted_scale}'."
+    reach = "a GPU is in reach" if plan.gpus else "no GPU is in reach"
+    line = f"Scale: {plan.scales}, {'as asked' if plan.scale else f'because {reach}'}."
+    if not (jobs := plan.at_paper_scale()):
+        return line
+    on_gpu = estimate.throughput(plan.store, "cuda")
+    hours = sum(map(on_gpu.seconds, jobs)) / 3600
+    here = console.duration(estimate.wall_seconds(map(plan.throughput.seconds, jobs), plan.slots))
+    cost = f"about {here} here, or {hours:,.0f} GPU-hours ({on_gpu.basis})"
+    return f"{line} All of paper scale would take {cost}."
 
 
-class States:
-    def __init__(self, store: Store) -> None:
-        self.contents, self.failures = store.contents(), store.notes("failures")
-        self.running = {
-            job: beat for job, beat in store.notes("running").items() if _is_alive(beat)
-        }
-
-    def of(self, job: str, evals: Sequence[str]) -> tuple[str, str]:
-        """The state, and a detail."""
-        if all(self.contents.has(job, evaluation) for evaluation in evals):
-            return "done", ""
-        if beat := self.running.get(job):
-            return "running", f"{beat['state']}, {beat['share']:.0%}, step {beat['step']:,}"
-        if job in self.failures:
-            return "failed", self.failures[job]["cause"]
-        return "waiting", "trained; an evaluation is missing" * (job in self.contents.owners)
+def introduction(plan: RunPlan) -> str:
+    return "\n".join([headline(plan), *(f"note: {note}" for note in dict.fromkeys(plan.notes))])
 
 
 def _config(job: Job) -> dict[str, Any]:
@@ -78,48 +70,54 @@ def plan(
     sweeps: Sequence[str], results: str, scale: str | None, overrides: Sequence[str], as_json: bool
 ) -> int:
     store = Store(results)
-    work, states = RunPlan(sweeps, store, scale, overrides, [this_machine()]), States(store)
-    state = {job.id: states.of(job.id, [e.id for e in job.evals])[0] for job in work.jobs}
-    seconds = {job.id: left for job, left in work.left.items()}
+    planned = RunPlan(sweeps, store, scale, overrides, [this_machine()])
+    planned.refuse_oversized()
+    states = States(store, [job.id for job in planned.jobs])
+    state = {job.id: states.of(job.id, [e.id for e in job.evals]).state for job in planned.jobs}
+    seconds = {job.id: left for job, left in planned.left.items()}
     if as_json:
         trials = [
             {
                 "id": job.id,
-                "name": work.model_names[job.id],
+                "name": planned.model_names[job.id],
                 "state": state[job.id],
                 "config": _config(job),
                 "evals": [e.id for e in job.evals],
             }
-            for job in work.jobs
+            for job in planned.jobs
         ]
         left = {
-            "seconds": estimate.wall_seconds(seconds.values(), work.slots),
-            "gpu_hours" if work.gpus else "core_hours": sum(seconds.values()) / 3600,
-            "basis": work.throughput.basis,
+            "seconds": estimate.wall_seconds(seconds.values(), planned.slots),
+            "gpu_hours" if planned.gpus else "core_hours": sum(seconds.values()) / 3600,
+            "basis": planned.throughput.basis,
         }
-        print(json.dumps({"scale": work.scales, "trials": trials, "left": left}))
+        print(
+            json.dumps(
+                {"scale": planned.scales, "trials": trials, "left": left, "notes": planned.notes}
+            )
+        )
         return 0
-    print(work.headline(), "", sep="\n")
+    print(introduction(planned), "", sep="\n")
     rows = [
         (
             job.id[:8],
-            work.model_names[job.id],
+            planned.model_names[job.id],
             "{layers}/{heads}/{width}".format(**job.trial.model.config),
             state[job.id],
             console.duration(seconds[job.id]) if job.id in seconds else "",
         )
-        for job in work.jobs
+        for job in planned.jobs
     ]
     if rows:
         print(console.table(("id", "trial", "layers/heads/width", "state", "time"), rows))
-        print("\nIn every trial:", *_shared_settings(work.jobs), "", sep="\n")
-    stored = sum(value == "done" for value in state.values())
+        print("\nIn every trial:", *_shared_settings(planned.jobs), "", sep="\n")
+    stored = sum(value in ("done", "diverged") for value in state.values())
     left_text = (
-        f" Left: {work.cost_text(list(seconds.values()))}, {work.throughput.basis}."
+        f" Left: {cost_text(planned, seconds.values())}, {planned.throughput.basis}."
         if seconds
         else ""
     )
-    print(f"{console.count(len(work.jobs), 'model')}, {stored:,} stored.{left_text}")
+    print(f"{console.count(len(planned.jobs), 'model')}, {stored:,} stored.{left_text}")
     return 0
 
 
@@ -129,11 +127,11 @@ def status(
     store = Store(results)
     if sweeps:
         scale = scale or scale_last_run(store, sweeps)
-        work = RunPlan(sweeps, store, scale, overrides, [this_machine()])
-        requests = [work.request(sweep) for sweep in work.sweeps]
+        planned = RunPlan(sweeps, store, scale, overrides, [this_machine()])
+        requests = [planned.request(sweep) for sweep in planned.sweeps]
     else:
         requests = [r for r in store.require().requests() if scale in (None, r.scale)]
-    states = States(store)
+    states = States(store, {owner for request in requests for owner, _ in request.wanted()})
     listed: list[dict[str, Any]] = []
     for request in requests:
         trials = []
@@ -143,8 +141,8 @@ def status(
                 {"id": trial["id"], "name": trial["name"], "state": state, "detail": detail}
             )
         for owner, evaluation in request.wanted():
-            if owner in states.failures and not any(owner == trial["id"] for trial in trials):
-                state, detail = states.of(owner, [evaluation])
+            state, detail = states.of(owner, [evaluation])
+            if state in ("failed", "damaged") and all(owner != trial["id"] for trial in trials):
                 trials.append({"id": owner, "name": "baselines", "state": state, "detail": detail})
         listed.append(
             {

@@ -16,6 +16,9 @@ from cotsweep.errors import ConfigError, suggestion
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+COMMA_HINT = " (a fraction takes a decimal point; several values go under 'grid', as in [4, 8])"
+
+
 def setting(
     default: Any, *, low: float | None = None, high: float | None = None, added: bool = False
 ) -> Any:
@@ -60,7 +63,7 @@ def _read_number(kind: type, text: str) -> int | float:
     try:
         number = Decimal(text)
     except InvalidOperation:
-        hint = " (use a decimal point, and no commas)" if re.search(r"\d,\d", text) else ""
+        hint = COMMA_HINT if re.search(r"\d,\d", text) else ""
         raise ValueError(f"must be a number, not '{text}'{hint}") from None
     if not number.is_finite() or not math.isfinite(number):
         raise ValueError(f"must be a finite number, not '{text}'")
@@ -76,7 +79,7 @@ class Section:
     """Reads its values by type, checks their bounds, then calls `settle`."""
 
     prefix: ClassVar[str]
-    checks_defaults: ClassVar[bool] = False  # the built-in ones are known to be good
+    checks_defaults: ClassVar[bool] = False  # skipping good ones makes a large plan faster
     inactive_fields: ClassVar[tuple[str, ...]] = ()  # an instance's fields that have no effect
 
     def __post_init__(self) -> None:
@@ -96,7 +99,7 @@ class Section:
 
     @classmethod
     def stored(cls, config: Mapping[str, Any]) -> Self:
-        """From a results folder, which a later version may have written to."""
+        """Builds a section from a stored config, which a later version may have written."""
         if unknown := [f"{cls.prefix}.{name}" for name in config if name not in cls.fields()]:
             message = f"this trial was stored with {', '.join(unknown)}; upgrade cotsweep to use it"
             raise ConfigError(message, *unknown)
@@ -143,18 +146,3 @@ class Section:
             for name, (_, field) in self.fields().items()
             if not (field.metadata.get("added") and self.config[name] == field.default)
         }
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Kind(Section):
-    """A section whose fields depend on its `kind`."""
-
-    kind: ClassVar[str]
-
-    @functools.cached_property
-    def config(self) -> Mapping[str, Any]:
-        return {"kind": self.kind, **super().config}
-
-    @functools.cached_property
-    def identity(self) -> Mapping[str, Any]:
-        return {"kind": self.kind, **super().identity}

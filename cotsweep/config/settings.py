@@ -57,6 +57,8 @@ class TrainConfig(Section):
     lr: float = setting(1e-4, low=0)
     matrix_lr: float = setting(0.007, low=0)  # for the blocks' matrices, unless adam
     position_rate: float = setting(1.0, low=0)  # the position table's share of `lr`
+    # Whether position_rate spares a backbone's own nn.Embedding. Sweeps set it where that matters.
+    own_embeddings: bool = setting(False, added=True)
     beta1: float = setting(0.9, low=0, high=0.9999)
     beta2: float = setting(0.999, low=0, high=0.99999)
     warmup: int = setting(0, low=0)
@@ -74,6 +76,8 @@ class TrainConfig(Section):
     def settle(self) -> None:
         if self.optimizer == "adam":
             self.reset("matrix_lr")
+        if self.position_rate == 1:
+            self.reset("own_embeddings")
         if self.grow_rank <= self.grow_dims:
             self.assign(grow_rank=0.0)
         if self.curriculum == "paper" and self.examples <= 25:
@@ -108,6 +112,8 @@ class EvalConfig(Section):
     input_skew: float = setting(0.0, low=0, high=8, added=True)  # variances fall as i ** -this
 
     descent_steps: int = setting(0, low=0, added=True)  # of Theorem 1's transformer; 0 is none
+    # The hashes of the sweep's files that define probes or baselines. Sweeps do not set it.
+    code: tuple[str, ...] = setting((), added=True)
 
     def settle(self) -> None:
         if not (self.noise or self.wrong):
@@ -136,3 +142,7 @@ class HistoryConfig(Section):
     prompts: int = setting(1280, low=BLOCKS)
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
     filtered: bool = False  # also run the filtering probe
+
+    @functools.cached_property
+    def evaluation(self) -> EvalConfig:
+        return EvalConfig(prompts=self.prompts, examples=self.examples)

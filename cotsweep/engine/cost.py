@@ -10,7 +10,7 @@ from cotsweep.training import schedule
 
 def _pass_flops(trial: Trial, examples: float, squared_examples: float) -> float:
     """The blocks' matrix products, and causal attention."""
-    period, width = len(trial.shown), trial.model.width
+    period, width = len(trial.shown_steps), trial.model.width
     per_block = 24 * period * examples * width**2 + 2 * period**2 * squared_examples * width
     return trial.model.layers * per_block
 
@@ -44,13 +44,13 @@ def training_flops(trial: Trial, steps: int | None = None) -> float:
 
 def evaluation_flops(job: Job) -> float:
     trial = job.trial
-    passes = 4 + 2 * (len(trial.shown) - 1) if trial.stepwise else 1
+    passes = 4 + 2 * (len(trial.shown_steps) - 1) if trial.stepwise else 1
     return passes * sum(e.prompts * forward_flops(trial, e.examples + 1) for e in job.evals)
 
 
 def history_flops(job: Job) -> float:
     trial, history = job.trial, job.history
-    passes = 2 + history.filtered * (len(trial.shown) - 1) if trial.stepwise else 1
+    passes = 2 + history.filtered * (len(trial.shown_steps) - 1) if trial.stepwise else 1
     points = min(history.points, trial.train.steps) + 1
     return passes * points * history.prompts * forward_flops(trial, history.examples + 1)
 
@@ -62,7 +62,7 @@ def job_flops(job: Job) -> float:
 def gpu_bytes(trial: Trial) -> float:
     """A generous guess at a training process's memory on a card."""
     model, train = trial.model, trial.train
-    tokens = train.batch * (train.examples + 1) * len(trial.shown)
+    tokens = train.batch * (train.examples + 1) * len(trial.shown_steps)
     activations = 24 * tokens * model.width * model.layers * (4 if train.precision == "fp32" else 3)
     weights_and_state = 12 * model.width**2 * model.layers * 48
     return 1.5e9 + 2 * activations + weights_and_state  # CUDA graphs hold a second pool

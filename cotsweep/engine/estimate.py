@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cotsweep.engine import cost
+from cotsweep.engine import cost, gaps
 from cotsweep.errors import ConfigError
 from cotsweep.models.trial import Trial, own_code
 from cotsweep.store import Store
@@ -50,7 +50,7 @@ class Throughput:
         """On one core or one whole card, with `trained` steps already in a checkpoint."""
         if isinstance(job, BaselineJob):
             size = sum(e.prompts * (e.examples + 1) for e in job.evals)
-            return size * job.task.d * 3e-6 * (self.kind == "cpu")
+            return size * job.task.d * 3e-6 if self.kind == "cpu" else 0.0
         left = (
             1 - cost.training_flops(job.trial, trained) / cost.training_flops(job.trial)
             if trained
@@ -73,16 +73,16 @@ def remember(kind: str, timed: Iterable[tuple[Trial, float]]) -> None:
 
 def throughput(store: Store, kind: str) -> Throughput:
     device = f"cpu: {machine.processor_name()}" if kind == "cpu" else "cuda"
-    rows = store.read_table("trials", store.names("trials")[:MAX_TRIALS_READ])
-    columns = (
-        rows[name].to_pylist() for name in ("config", "device", "train_seconds", "device_share")
+    files = (
+        gaps.readable(store, "trials", name) for name in store.names("trials")[:MAX_TRIALS_READ]
     )
     timed = []
-    for text, name, seconds, share in zip(*columns, strict=True):
-        config = json.loads(text)
-        if name.startswith(device) and seconds > MIN_MEASURED_SECONDS and not own_code(config):
+    for row in (row for rows in files for row in rows.to_pylist()):
+        config, seconds = json.loads(row["config"]), row["train_seconds"]
+        usable = row["device"].startswith(device) and seconds > MIN_MEASURED_SECONDS
+        if usable and not own_code(config):
             with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
-                timed.append((Trial.from_config(config), seconds * share))
+                timed.append((Trial.from_config(config), seconds * row["device_share"]))
     if timed:
         return Throughput(
             kind, _slowdown(timed, kind), f"from the times of {len(timed)} stored trials"

@@ -5,14 +5,14 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from cotsweep.cli.console import count, duration
-from cotsweep.config.settings import AS_WRITTEN, EvalConfig
-from cotsweep.engine import estimate
+from cotsweep.config.settings import EvalConfig
+from cotsweep.config.source import Source
+from cotsweep.engine import estimate, gaps, memory
 from cotsweep.engine.records import request_for
 from cotsweep.engine.runners.context import Node
 from cotsweep.errors import InputError
 from cotsweep.models.trial import NO_MODEL
-from cotsweep.store import Request, Store, lineages
+from cotsweep.store import Request, Store, health, lineages
 from cotsweep.sweep import Sweep, load_sweeps, merge
 from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.sweep.names import task_names, trial_names
@@ -21,6 +21,8 @@ from cotsweep.training import schedule
 
 
 class RunPlan:
+    """Making a plan writes nothing."""
+
     def __init__(
         self,
         sources: Sequence[str | Path],
@@ -39,13 +41,16 @@ class RunPlan:
         self.contents = store.contents()
         self.with_checkpoints = set(store.files.names_in("checkpoints"))
         self.lineages = set(store.files.names_in("lineages"))
+        self.notes = [note for sweep in self.sweeps for note in sweep.notes]
 
     @functools.cached_property
     def baselines(self) -> list[BaselineJob]:
         evals: dict[Task, dict[EvalConfig, None]] = {}
+        code: dict[Source, None] = {}
         for job in self.asked:
             evals.setdefault(job.trial.task.whole, {}).update(dict.fromkeys(job.evals))
-        return [BaselineJob(task=task, evals=tuple(asked)) for task, asked in evals.items()]
+            code.update(dict.fromkeys(job.code))
+        return [BaselineJob(task=task, evals=(*e,), code=(*code,)) for task, e in evals.items()]
 
     @functools.cached_property
     def model_names(self) -> dict[str, str]:
@@ -79,61 +84,68 @@ class RunPlan:
                 self.request(sweep).command(self.store.files.label) for sweep in self.sweeps
             )
             raise InputError(
-                f"not stored: {count(len(untrained), 'model')}, such as "
+                f"not stored: {len(untrained):,} of {len(self.jobs):,} models, such as "
                 f"'{self.names[untrained[0].id]}'. Train with: {'; '.join(commands)}"
             )
 
-    def _left_of(self, jobs: Sequence[Job | BaselineJob]) -> dict[Job | BaselineJob, float]:
-        seconds = {}
-        for job in jobs:
-            if missing := self.contents.missing(job):
-                rest = job if missing == job.evals else dataclasses.replace(job, evals=missing)
-                seconds[rest] = self.throughput.seconds(rest, self.trained_steps(job))
-        return seconds
+    def refuse_oversized(self, here: bool = True) -> None:
+        """A cluster's machines are not known well enough, so its limit is only far out."""
+        unfinished = [job for job in self.asked if self.contents.missing(job)]
+        if here:
+            memory.check_memory(unfinished, memory.machine_bytes(), "this machine")
+        else:
+            memory.check_memory(unfinished, 2e12, "a large machine")
+
+    @functools.cached_property
+    def diverged(self) -> dict[str, str]:
+        """The causes of the trials that turned NaN. Trying those again would only waste time."""
+        failures, unfinished = self.store.notes("failures"), {job.id for job in self.jobs}
+        causes = {job: failures[job]["cause"] for job in unfinished & failures.keys()}
+        return {
+            job: cause
+            for job, cause in causes.items()
+            if cause.startswith("diverged") and job not in self.contents.owners
+        }
+
+    def _rest_of(self, job: Job | BaselineJob) -> Job | BaselineJob | None:
+        """The job, with the evaluations that it lacks; None if it lacks nothing."""
+        if job.id not in self.contents.owners:
+            return None if job.id in self.diverged else job
+        evals = gaps.incomplete_evals(self.store, job)
+        if not evals and gaps.has_own_rows(self.store, job):
+            return None
+        faults = health.faults(self.store, [job.id])
+        self.notes += map(str, faults)
+        has_weights = isinstance(job, BaselineJob) or job.id in self.with_checkpoints
+        if not (has_weights or faults or self.contents.missing(job)):
+            self.notes.append("some stored models lack newer probes, and have no checkpoint here")
+            return None
+        return dataclasses.replace(job, evals=evals)
 
     @functools.cached_property
     def left(self) -> dict[Job | BaselineJob, float]:
         """The unfinished jobs, longest first, with their seconds on one core or card."""
-        seconds = self._left_of([*self.jobs, *self.baselines])
+        jobs: list[Job | BaselineJob] = [*self.jobs, *self.baselines]
+        rests = filter(None, map(self._rest_of, jobs))
+        seconds = {job: self.throughput.seconds(job, self.trained_steps(job)) for job in rests}
         return dict(sorted(seconds.items(), key=lambda pair: -pair[1]))
 
     @property
     def slots(self) -> int:
         return self.gpus or max(1, int(sum(node.cpus for node in self.nodes)))
 
-    def cost_text(self, seconds: Sequence[float]) -> str:
-        unit = "GPU" if self.gpus else "core"
-        wall = duration(estimate.wall_seconds(seconds, self.slots))
-        return (
-            f"about {wall} on {count(self.slots, unit)} ({sum(seconds) / 3600:,.1f} {unit}-hours)"
-        )
-
     @property
     def scales(self) -> str:
         return ", ".join(dict.fromkeys(sweep.scale for sweep in self.sweeps))
 
-    def headline(self) -> str:
-        """Which scale runs, why, and what the paper's would cost."""
-        if self.scales == AS_WRITTEN:
-            return f"Scale: as written, since the sweep defines no scale '{self.wanted_scale}'."
-        reach = "a GPU is in reach" if self.gpus else "no GPU is in reach"
-        line = f"Scale: {self.scales}, {'as asked' if self.scale else f'because {reach}'}."
+    def at_paper_scale(self) -> list[Job]:
+        """The models of the same sweeps at `paper` scale; none if the overrides do not suit it."""
         try:
-            paper = (
-                self.sweeps
-                if self.scales == "paper"
-                else load_sweeps(self.sources, "paper", self.overrides)
-            )
+            is_paper = self.scales == "paper"
+            sweeps = self.sweeps if is_paper else load_sweeps(self.sources, "paper", self.overrides)
         except InputError:
-            return line  # the overrides suit only the scale that runs
-        jobs = merge(job for s in paper for job in s.jobs if job.trial.mode != NO_MODEL)
-        if not jobs:
-            return line
-        on_gpu = estimate.throughput(self.store, "cuda")
-        hours = sum(map(on_gpu.seconds, jobs)) / 3600
-        here = duration(estimate.wall_seconds(map(self.throughput.seconds, jobs), self.slots))
-        cost = f"about {here} here, or {hours:,.0f} GPU-hours ({on_gpu.basis})"
-        return f"{line} All of paper scale would take {cost}."
+            return []
+        return merge(job for s in sweeps for job in s.jobs if job.trial.mode != NO_MODEL)
 
     def request(self, sweep: Sweep) -> Request:
         return request_for(sweep, self.store)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cotsweep.config.settings import BLOCKS
+from cotsweep.errors import Diverged
 
 
 class CurveKey(NamedTuple):
@@ -50,8 +51,12 @@ class Curve:
 
 class Curves(dict[CurveKey, Curve]):
     def add(self, key: CurveKey, errors: np.ndarray) -> None:
+        if errors.ndim != 2:
+            raise ValueError(f"a risk must be [prompts, examples], not {list(errors.shape)}")
         if not np.isfinite(errors).all():
-            raise FloatingPointError(f"the {key.probe} risk of {key.predictor} is not finite")
+            symptom = f"the {key.probe} risk of {key.predictor} is not finite"
+            of_training = key.predictor == "model" and key.probe == "composed"
+            raise Diverged(symptom) if of_training else FloatingPointError(symptom)
         if key not in self:
             self[key] = Curve.empty(errors.shape[1])
         self[key].add(errors)

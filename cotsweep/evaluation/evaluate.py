@@ -1,43 +1,23 @@
-"""The probes of a model, written once over chains."""
+"""Runs probes and baselines over an evaluation's prompts, and sums their risks into curves.
 
-import math
+Both functions are generators that yield the share done, so that the caller can report or stop.
+"""
+
 from collections.abc import Collection, Iterator
 
 import torch
 from torch import Generator, Tensor
 
+from cotsweep.config.registry import Registry, built_in
 from cotsweep.config.settings import EvalConfig
+from cotsweep.evaluation.base import Batch, baselines_for, probes_for
 from cotsweep.evaluation.curves import CurveKey, Curves
-from cotsweep.evaluation.prompts import CHUNK, evaluation_chunks
+from cotsweep.evaluation.prompts import CHUNK, chunk_generator, evaluation_chunks, input_scales
 from cotsweep.models.chain_model import PIECE_FLOATS, ChainModel
-from cotsweep.tasks.sampling import Chain, normal, seeded, squared_error
+from cotsweep.tasks.base import Chunk, Task
+from cotsweep.tasks.sampling import Chain, normal, seeded
 
-PROBES = ("composed", "per_layer", "filtered", "filtered_control", "y_zero", "y_random")
-
-Errors = Iterator[tuple[str, int, Tensor]]  # probe, role predicted, squared error [prompts, n]
-
-
-def _probe(
-    model: ChainModel, steps: Chain, shown: Chain | None, noise: Chain, probes: Collection[str]
-) -> Errors:
-    last = model.period - 1
-    forced, fed_back = model.rollout(shown, own=steps) if shown else model.rollout(steps)
-    yield "composed", last, squared_error(fed_back[-1], steps[last])
-    if not model.trial.stepwise:
-        return
-    for role in model.targets:
-        yield "per_layer", role, squared_error(forced[role - 1], steps[role])
-        # The query is treated like the examples: a causal model never sees its target.
-        for probe, kept in {"filtered": (role - 1, role), "filtered_control": (role - 1,)}.items():
-            if probe in probes:
-                prompt = [steps[r] if r in kept else noise[r] for r in range(model.period)]
-                yield probe, role, squared_error(model(prompt)[role - 1], steps[role])
-    like_y = math.sqrt(model.trial.task.d / model.widths[last])  # E|y|^2 = d
-    for probe, scale in {"y_zero": 0.0, "y_random": like_y}.items():
-        if probe in probes:
-            predictions = model([*steps[:last], scale * noise[last]])
-            for role in model.targets[:-1]:
-                yield probe, role, squared_error(predictions[role - 1], steps[role])
+ALWAYS = ("composed", "per_layer")
 
 
 def _noise_like(steps: Chain, generator: Generator) -> Chain:
@@ -48,14 +28,19 @@ def _noise_like(steps: Chain, generator: Generator) -> Chain:
 
 
 def evaluate(
-    model: ChainModel, settings: EvalConfig, curves: Curves, probes: Collection[str] = PROBES
+    model: ChainModel,
+    settings: EvalConfig,
+    curves: Curves,
+    probes: Collection[str] | None = None,
+    registry: Registry | None = None,
 ) -> Iterator[float]:
-    """Fills `curves` in fp32, yielding the share done so that the caller can stop or report."""
-    task, device = model.trial.task, next(model.parameters()).device
-    floats = (settings.examples + 1) * model.period * model.trial.model.width
+    """Fills `curves` in fp32, with every probe that applies, or with `probes` and ALWAYS."""
+    trial, task, device = model.trial, model.trial.task, next(model.parameters()).device
+    chosen = probes_for(trial, settings, registry or built_in())
+    chosen = {k: p for k, p in chosen.items() if probes is None or k in (*ALWAYS, *probes)}
+    floats = (settings.examples + 1) * model.period * trial.model.width
     piece = max(1, PIECE_FLOATS // floats) if device.type == "cpu" else CHUNK
     model.eval()
-    probes = () if settings.perturbed else probes  # only composed and per-layer risk
     for index, prompts in enumerate(evaluation_chunks(task, settings)):
         steps, shown = map(model.shown, prompts)
         noise = _noise_like(steps, seeded("probe", settings.seed, index))
@@ -64,11 +49,34 @@ def evaluate(
                 [step[first : first + piece].to(device) for step in part]
                 for part in (steps, shown, noise)
             )
+            batch = Batch(model, true, random, seen if settings.corrupts else None)
             with torch.no_grad():
-                results = list(
-                    _probe(model, true, seen if settings.corrupts else None, random, probes)
-                )
-            for probe, role, errors in results:
-                layer = task.layers[model.trial.shown[role] - 1]
-                curves.add(CurveKey("model", probe, layer), errors.cpu().numpy() / task.d)
+                for kind, probe in chosen.items():
+                    for role, prediction in probe.predict(batch):
+                        step = trial.shown_steps[role]
+                        risk = task.hook("risk")(prediction, true[role], step)
+                        key = CurveKey("model", kind, task.layers[step - 1])
+                        curves.add(key, risk.cpu().numpy())
             yield (index * CHUNK + first) / settings.prompts
+
+
+def evaluate_baselines(
+    task: Task,
+    settings: EvalConfig,
+    curves: Curves,
+    names: Collection[str] | None = None,
+    registry: Registry | None = None,
+) -> Iterator[float]:
+    """Fills `curves` with every baseline that applies, or with those in `names`."""
+    estimators = baselines_for(task, settings, registry or built_in())
+    for index, prompts in enumerate(evaluation_chunks(task, settings)):
+
+        def redraw(index: int = index) -> tuple[int, Generator, Tensor]:
+            return CHUNK, chunk_generator(settings, index), input_scales(task.d, settings)
+
+        true, shown = ([step.double() for step in chain] for chain in prompts)
+        chunk = Chunk(task, true, shown, settings, index, redraw)
+        for name in estimators if names is None else (n for n in estimators if n in names):
+            for probe, layer, risk in estimators[name](chunk):
+                curves.add(CurveKey(name, probe, layer), risk.numpy())
+        yield index * CHUNK / settings.prompts

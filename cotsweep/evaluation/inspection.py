@@ -84,7 +84,7 @@ class Inspection:
 
     def _place(self, role: int) -> int:
         """A role's number in the task's chain: 0 for x, and otherwise the layer that gives it."""
-        return self.model.trial.task.layers.start - 1 + self.model.trial.shown[role]
+        return self.model.trial.task.layers.start - 1 + self.model.trial.shown_steps[role]
 
     def attention_rows(self) -> list[Row]:
         if isinstance(self.attention, int):

@@ -1,6 +1,5 @@
 """The prompts of an evaluation, with its shifted inputs and its corrupted steps."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,8 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 from cotsweep.config.settings import EvalConfig
-from cotsweep.tasks.base import Task
-from cotsweep.tasks.sampling import Chain, draw, normal, seeded
+from cotsweep.tasks.base import Task, draw
+from cotsweep.tasks.sampling import Chain, seeded, with_noise
 
 CHUNK = 64  # evaluation prompts drawn from one seed; part of what `eval.seed` means
 
@@ -25,13 +24,6 @@ def input_scales(d: int, settings: EvalConfig) -> Tensor:
     """Each coordinate's deviation. Skew keeps the mean variance."""
     variances = torch.arange(1.0, d + 1) ** -settings.input_skew
     return settings.input_scale * (variances / variances.mean()).sqrt()
-
-
-def with_noise(step: Tensor, d: int, level: float, generator: Generator) -> Tensor:
-    """`level` is relative to a step's usual size, E|s|^2 = d."""
-    prompts, examples, width = step.shape
-    noise = normal(generator, examples, prompts, width).transpose(0, 1)
-    return step + level * math.sqrt(d / width) * noise
 
 
 def _corrupted(task: Task, chain: Chain, spare: Chain, settings: EvalConfig, chunk: int) -> Chain:

@@ -1,60 +1,72 @@
-"""GPT-2 between linear read-ins and read-outs, prompted with chains in one of the modes."""
+"""A backbone between a task's read-ins and read-outs, prompted with chains in one of the modes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
-from cotsweep.models.backbone import Gpt2
-from cotsweep.models.nets import Gpt2Net, UserNet
+from cotsweep.models.backbone import Cache, sized_gpt2
 from cotsweep.models.trial import Trial
 from cotsweep.models.tuned_start import start_tuned
-from cotsweep.tasks.sampling import Chain, draw, seeded
+from cotsweep.tasks.base import draw
+from cotsweep.tasks.sampling import Chain, seeded
 
 PIECE_FLOATS = 2**17  # tokens x width in one CPU pass, so that activations stay in cache
 
 
-class ChainModel(nn.Module):
-    """Its methods take the steps that the mode shows: `model.shown(chain)`.
+class Rollout(NamedTuple):
+    """For each step that the model outputs, its predictions [batch, examples, width]."""
 
+    teacher_forced: list[Tensor]  # given the query's true earlier steps
+    fed_back: list[Tensor]  # given the model's own
+
+    @property
+    def y(self) -> Tensor:
+        return self.fed_back[-1]
+
+
+class ChainModel(nn.Module):
+    """Predicts each example's steps from the examples before it.
+
+    `steps` is always `model.shown(chain)`: the part of a chain that the mode puts in the prompt.
     A role is a token's place within its example: 0 for x, up to `period - 1` for y.
     """
 
     def __init__(self, trial: Trial) -> None:
         super().__init__()
         self.trial = trial
-        size = trial.model
-        self.widths = [trial.task.widths_of_chain[index] for index in trial.shown]
+        size, task = trial.model, trial.task
+        self.widths = [task.widths_of_chain[step] for step in trial.shown_steps]
         self.period = len(self.widths)
         last = self.period - 1
         # Outputs are read at the first len(targets) roles; targets[r] is the role predicted at r.
         self.targets = list(range(1, self.period)) if trial.stepwise else [last]
         between = ["step" if size.shared_steps else f"step{role}" for role in range(1, last)]
         self.names = ["x", *between, "y"]
-        self.read_in = nn.ModuleDict()
-        self.read_out = nn.ModuleDict()
+        self.read_in, self.read_out = nn.ModuleDict(), nn.ModuleDict()
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(seeded("weights", trial.seed).get_state())
-            self.backbone = GPT2Model(gpt2_config(trial, vocabulary=1))
-            for role, (name, width) in enumerate(zip(self.names, self.widths, strict=True)):
-                self.read_in[name] = nn.Linear(width, size.width)
+            gpt2 = self.backbone = GPT2Model(gpt2_config(trial, vocabulary=1))
+            for role, (name, step) in enumerate(zip(self.names, trial.shown_steps, strict=True)):
+                self.read_in[name] = task.read_in(step, size.width)
                 if role in self.targets:
-                    self.read_out[name] = nn.Linear(size.width, width)
+                    self.read_out[name] = task.read_out(step, size.width)
             if size.init == "tuned":
-                start_tuned(self)
-            self.backbone.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
-            if not isinstance(trial.backbone, Gpt2):
-                self.backbone = trial.backbone.build(self.backbone)  # type: ignore[attr-defined]
-        self.net = (Gpt2Net if isinstance(trial.backbone, Gpt2) else UserNet)(self.backbone)
+                start_tuned(trial, gpt2, self.read_in, self.read_out)
+            gpt2.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
+            self.position_table = [gpt2.wpe]  # in a list, to stay out of the state dict
+            self.backbone = trial.backbone.build(gpt2)
+        self.net = trial.backbone.make_decoder(self.backbone)
+        self.loss = task.hook("loss")
 
     def sample(self, prompts: int, examples: int, seed: int = 0) -> Chain:
-        """Whole chains of the model's task, each from a function that training has not seen."""
+        """Draws whole chains of the model's task, from functions that training has not seen."""
         return draw(self.trial.task, prompts, examples, seeded("sample", seed))
 
     def shown(self, chain: Chain) -> Chain:
-        return [chain[index] for index in self.trial.shown]
+        return [chain[step] for step in self.trial.shown_steps]
 
     def embed(self, steps: Chain) -> Tensor:
         """[batch, tokens, width], up to the last token at which an output is read."""
@@ -67,31 +79,30 @@ class ChainModel(nn.Module):
         tokens = torch.stack(parts, dim=2).flatten(1, 2)
         return tokens[:, : tokens.shape[1] - self.period + len(self.targets)]
 
-    def forward(self, steps: Chain, past: list[Any] | None = None) -> list[Tensor]:
+    def forward(self, steps: Chain, kv_cache: Cache | None = None) -> list[Tensor]:
         """For each role in `targets`, predictions [batch, examples, width] from true steps."""
         tokens, roles = self.embed(steps), len(self.targets)
         starts = torch.arange(0, tokens.shape[1], self.period, device=tokens.device)
-        asked = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
-        hidden = self.net.run(tokens, asked, past).unflatten(1, (-1, roles))
+        output_positions = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
+        hidden = self.net.prefill(tokens, output_positions, kv_cache).unflatten(1, (-1, roles))
         return [
             self.read_out[self.names[target]](at_role)
             for target, at_role in zip(self.targets, hidden.unbind(2), strict=True)
         ]
 
-    def rollout(self, steps: Chain, own: Chain | None = None) -> tuple[list[Tensor], list[Tensor]]:
-        """Predictions from true earlier steps, and with the query's own predictions fed back.
+    def rollout(self, steps: Chain, own: Chain | None = None) -> Rollout:
+        """Answers every example as the query that follows the examples before it.
 
-        Every example is the query for the true examples before it. Each fed-back step is one pass
-        of a token per example, which sees the true prompt up to its x and its own earlier tokens.
-        Where `steps` are corrupted, `own` holds each query's true steps.
+        Each fed-back step is one pass of a token per example, which sees the prompt up to its x
+        and its own earlier tokens. Where `steps` are corrupted, `own` holds the true ones.
         """
-        past: list[Any] = []
-        forced = self(steps, past)
+        kv_cache: Cache = []
+        forced = self(steps, kv_cache)
         if own is not None:
-            forced = self._continue(forced[0], list(past), own)
-        return forced, self._continue(forced[0], past, None)
+            forced = self._continue(forced[0], list(kv_cache), own)
+        return Rollout(forced, self._continue(forced[0], kv_cache, None))
 
-    def _continue(self, first: Tensor, past: list[Any], given: Chain | None) -> list[Tensor]:
+    def _continue(self, first: Tensor, kv_cache: Cache, given: Chain | None) -> list[Tensor]:
         """Each query's predictions after the first, fed its `given` steps or else its own."""
         examples, device = first.shape[1], first.device
         starts = torch.arange(examples, device=device) * self.period
@@ -100,10 +111,14 @@ class ChainModel(nn.Module):
         predictions = [first]
         for role in self.targets[:-1]:
             mask = torch.cat([mask, torch.eye(examples, dtype=torch.bool, device=device)], dim=1)
-            tokens = self.read_in[self.names[role]](given[role] if given else predictions[-1])
-            hidden = self.net.branch(tokens, starts + role, mask, past)
+            step = given[role] if given else self._fed_back(predictions[-1], role)
+            tokens = self.read_in[self.names[role]](step)
+            hidden = self.net.decode(tokens, starts + role, mask, kv_cache)
             predictions.append(self.read_out[self.names[role + 1]](hidden))
         return predictions
+
+    def _fed_back(self, prediction: Tensor, role: int) -> Tensor:
+        return self.trial.task.feed_back(prediction, self.trial.shown_steps[role])
 
     @torch.no_grad()
     def predict(self, examples: Sequence[Tensor], query: Tensor) -> Tensor:
@@ -117,20 +132,8 @@ class ChainModel(nn.Module):
             raise ValueError(f"the examples must be steps of widths {self.widths}")
         blank = [query, *(query.new_zeros(len(query), width) for width in self.widths[1:])]
         joined = [torch.cat([a, b[:, None]], dim=1) for a, b in zip(steps, blank, strict=True)]
-        return self.rollout(joined)[1][-1][:, -1]
+        return self._fed_back(self.rollout(joined).y, -1)[:, -1]
 
 
 def gpt2_config(trial: Trial, vocabulary: int) -> GPT2Config:
-    return GPT2Config(
-        vocab_size=vocabulary,
-        n_positions=len(trial.shown) * (trial.train.examples + 1),
-        n_embd=trial.model.width,
-        n_layer=trial.model.layers,
-        n_head=trial.model.heads,
-        resid_pdrop=0.0,
-        embd_pdrop=0.0,
-        attn_pdrop=0.0,
-        use_cache=False,
-        bos_token_id=None,
-        eos_token_id=None,
-    )
+    return sized_gpt2(trial.model, len(trial.shown_steps) * (trial.train.examples + 1), vocabulary)

@@ -7,22 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cotsweep.config.registry import DEFAULT_KINDS, Registry, built_in
 from cotsweep.config.section import Section, digest
 from cotsweep.config.settings import ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
-from cotsweep.models.backbone import Backbone, Gpt2
+from cotsweep.models.backbone import Backbone
 from cotsweep.tasks.base import Task
-from cotsweep.tasks.deep_linear import DeepLinear
-from cotsweep.tasks.relu_mlp import ReluMlp
 
 MODES = ("icl", "cot_i", "cot_io")
+NOT_FIELDS = ("kind", "code", "hooks")  # in a part's config
 NO_MODEL = "none"  # as a mode, it asks for the task's baselines alone
-
-Kinds = Mapping[str, Mapping[str, Any]]  # for `task` and `backbone`: each kind's class
-BUILT_IN: Kinds = {
-    "task": {task.kind: task for task in (ReluMlp, DeepLinear)},
-    "backbone": {Gpt2.kind: Gpt2},
-}
 
 # Sections are frozen, so the trials of a large sweep can share their variants.
 _with = functools.lru_cache(maxsize=4096)(dataclasses.replace)
@@ -39,22 +33,28 @@ def read_mode(raw: str) -> str:
     raise ConfigError(f"mode cannot be '{raw}': {suggestion(letters, [*MODES, 'cot_3'])}", "mode")
 
 
+def _default(prefix: str) -> Any:
+    return built_in()[prefix][DEFAULT_KINDS[prefix]]()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
+    """Values without effect are reset on creation, so that one model has one id."""
+
     mode: str = "cot_io"
     seed: int = 0
-    task: Task = field(default_factory=ReluMlp)
+    task: Task = field(default_factory=lambda: _default("task"))
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
-    backbone: Backbone = field(default_factory=Gpt2)
+    backbone: Backbone = field(default_factory=lambda: _default("backbone"))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mode", self._plainest_mode())
-        between = [self.task.widths_of_chain[index] for index in self.shown[1:-1]]
+        between = [self.task.widths_of_chain[index] for index in self.shown_steps[1:-1]]
         shared = len(set(between)) <= 1 and (self.model.shared_steps or len(between) <= 1)
         if shared != self.model.shared_steps:
             object.__setattr__(self, "model", _with(self.model, shared_steps=shared))
-        if (self.train.grow_dims or self.train.grow_rank) and isinstance(self.task, DeepLinear):
+        if (self.train.grow_dims or self.train.grow_rank) and not self.task.input_curricula:
             object.__setattr__(self, "train", _with(self.train, grow_dims=0.0, grow_rank=0.0))
         if self.train.noise and not between:
             object.__setattr__(self, "train", _with(self.train, noise=0.0))
@@ -72,12 +72,14 @@ class Trial:
         return "icl" if steps == 1 else "cot_io" if steps == depth else mode
 
     @functools.cached_property
-    def shown(self) -> tuple[int, ...]:
-        """The places in the task's chain that a prompt shows, from x (0) to y."""
+    def shown_steps(self) -> tuple[int, ...]:
+        """The indices of the chain's steps that a prompt shows, from x (0) to y."""
         depth = len(self.task.layers)
         named = {NO_MODEL: 1, "icl": 1, "cot_i": depth, "cot_io": depth}
         steps = named.get(self.mode) or int(self.mode.removeprefix("cot_"))
         return tuple(range(0, depth + 1, depth // steps))
+
+    shown = property(lambda self: self.shown_steps)  # its name in earlier releases
 
     @property
     def stepwise(self) -> bool:
@@ -104,8 +106,9 @@ class Trial:
 
     @property
     def identity(self) -> dict[str, Any]:
-        sections = (section for section in self.sections if not isinstance(section, Gpt2))
-        nested = {section.prefix: dict(section.identity) for section in sections}
+        nested = {section.prefix: dict(section.identity) for section in self.sections}
+        if nested["backbone"] == {"kind": DEFAULT_KINDS["backbone"]}:
+            del nested["backbone"]  # ids are older than backbones
         return {"mode": self.mode, "seed": self.seed, **nested}
 
     @functools.cached_property
@@ -113,13 +116,15 @@ class Trial:
         return baseline_id(self.task) if self.mode == NO_MODEL else digest(self.identity)
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any], kinds: Kinds = BUILT_IN) -> "Trial":
+    def from_config(cls, config: Mapping[str, Any], kinds: Registry | None = None) -> "Trial":
+        registry = kinds or built_in()
+
         def of_kind(prefix: str) -> Any:
-            fields = {name: v for name, v in config[prefix].items() if name not in ("kind", "code")}
-            if (kind := config[prefix]["kind"]) not in kinds[prefix]:
+            fields = {name: v for name, v in config[prefix].items() if name not in NOT_FIELDS}
+            if (kind := config[prefix]["kind"]) not in registry[prefix]:
                 message = f"this trial's {prefix} is '{kind}'; upgrade cotsweep to use it"
                 raise ConfigError(message, f"{prefix}.kind")
-            return kinds[prefix][kind].stored(fields)
+            return registry[prefix][kind].stored(fields)
 
         return cls(
             mode=config["mode"],
@@ -133,7 +138,7 @@ class Trial:
 
 def own_code(config: Mapping[str, Any]) -> set[str]:
     """The hashes of the users' files that a stored config needs."""
-    return {config[prefix]["code"] for prefix in BUILT_IN if "code" in config[prefix]}
+    return {config[prefix]["code"] for prefix in DEFAULT_KINDS if "code" in config[prefix]}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,10 +5,12 @@ No head starts on the filtering pattern, which is what the probes test for.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.models.gpt2.modeling_gpt2 import GPT2Attention, GPT2Model
+
+from cotsweep.models.trial import Trial
 
 AMPLITUDE = 0.7  # of the position waves
 FASTEST = 2.5  # radians a token
@@ -27,7 +29,7 @@ def _frequencies(count: int, positions: int, period: int) -> Tensor:
     return frequencies
 
 
-def _look_back(attention: Any, index: int, head: int, frequencies: Tensor) -> None:
+def _look_back(attention: GPT2Attention, index: int, head: int, frequencies: Tensor) -> None:
     """Head `index` attends `index + 1` tokens back, and copies a projection of what is there."""
     width, dims = attention.c_proj.weight.shape[0], 2 * len(frequencies)
     queries, keys, values = attention.c_attn.weight.view(width, 3, -1, head)[:, :, index].unbind(1)
@@ -43,21 +45,26 @@ def _look_back(attention: Any, index: int, head: int, frequencies: Tensor) -> No
     output[:, :dims] = 0
 
 
+def _linear_layers(layers: nn.Module) -> list[nn.Linear]:
+    return [layer for layer in layers.children() if isinstance(layer, nn.Linear)]
+
+
 @torch.no_grad()
-def start_tuned(model: Any) -> None:
-    gpt2, size = model.backbone, model.trial.model
+def start_tuned(trial: Trial, gpt2: GPT2Model, read_in: nn.Module, read_out: nn.Module) -> None:
+    """Overwrites fresh weights. A task's own read-ins and read-outs are left, unless linear."""
+    size = trial.model
     positions, head = len(gpt2.wpe.weight), size.width // size.heads
     waves = min(head, size.width // 2, MAX_POSITION_DIMS) // 2
-    frequencies = _frequencies(waves, positions, model.period)
+    frequencies = _frequencies(waves, positions, len(trial.shown_steps))
     angles = torch.arange(positions)[:, None] * frequencies
     gpt2.wpe.weight.zero_()
     gpt2.wpe.weight[:, : 2 * waves] = AMPLITUDE * torch.cat([angles.cos(), angles.sin()], dim=1)
-    for layer in model.read_in.values():
-        layer.weight.normal_(std=READ_IN_STD / math.sqrt(model.trial.task.d))  # E|step|^2 = d
-        layer.bias.normal_(std=READ_IN_STD)
+    for layer in _linear_layers(read_in):
+        layer.weight.normal_(std=READ_IN_STD / math.sqrt(trial.task.d))  # E|step|^2 = d
         layer.weight[: 2 * waves] = 0
-        layer.bias[: 2 * waves] = 0
-    for layer in model.read_out.values():
+        if layer.bias is not None:
+            layer.bias.normal_(std=READ_IN_STD)[: 2 * waves] = 0
+    for layer in _linear_layers(read_out):
         nn.init.zeros_(layer.weight)
     for block in gpt2.h:
         for matrix in (block.attn.c_attn.weight, block.mlp.c_fc.weight):

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from cotsweep.config.code import Source
+from cotsweep.config.source import Source
 from cotsweep.store import layout
 from cotsweep.store.folder import Store
 from cotsweep.store.layout import BadFile, Damaged, Foreign

@@ -9,8 +9,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from tokenize import TokenError
 
-from cotsweep.config.code import Source
 from cotsweep.config.section import digest
+from cotsweep.config.source import Source
 from cotsweep.errors import InputError
 from cotsweep.store import overrides
 from cotsweep.store.files import Files

@@ -1,10 +1,12 @@
 """The sweep language: YAML files to jobs. `docs/sweeps.md` defines it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cotsweep.errors import InputError
+from cotsweep.sweep import notes
 from cotsweep.sweep.grids import MAX_TRIALS
 from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.parse import read_overrides, read_sweep
@@ -24,14 +26,16 @@ class Sweep:
     jobs: list[Job]
     path: Path = Path()
     reads: tuple[Path, ...] = ()  # the sweep files and the code that it is made of
+    notes: tuple[str, ...] = ()  # what may surprise its author
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # to record, by trial
 
 
 def locate(name: str | Path) -> Path:
-    if Path(name).is_file():
-        return Path(name)
+    if (path := Path(os.path.expanduser(name))).is_file():
+        return path
     if str(name) in bundled.sweep_names():
         return bundled.sweep_path(str(name))
-    problem = "is a folder, not a sweep file" if Path(name).is_dir() else "does not exist"
+    problem = "is a folder, not a sweep file" if path.is_dir() else "does not exist"
     raise InputError(f"'{name}' {problem}{bundled.hint(str(name))}")
 
 
@@ -64,7 +68,8 @@ def load_sweeps(
                 f"{file.path}: another sweep is also named '{file.path.stem}'; rename one"
             )
         used = scale_in_effect(file, scale or default_scale, chosen_by_user=scale is not None)
-        jobs = resolve(file, used, read_overrides(overrides, file.keys))
+        choices = read_overrides(overrides, file.keys)
+        jobs = resolve(file, used, choices)
         sweeps[file.path.resolve()] = Sweep(
             name=file.path.stem,
             source=_source(file.path),
@@ -74,6 +79,8 @@ def load_sweeps(
             jobs=jobs,
             path=file.path,
             reads=tuple(file.reads),
+            notes=(*notes.replaced_values(file, used, choices), *notes.about(jobs)),
+            labels=notes.start_labels(jobs),
         )
         if sum(len(sweep.jobs) for sweep in sweeps.values()) > MAX_TRIALS:
             raise InputError(

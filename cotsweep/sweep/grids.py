@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cotsweep.config.registry import DEFAULT_KINDS
 from cotsweep.sweep.document import Place
 
 MAX_TRIALS = 100_000
-DEFAULT_KINDS = {"task": "relu_mlp", "backbone": "gpt2"}
 # Two ways to say one thing: the later takes the place of the earlier.
 RIVALS = {
     "task.widths": ("task.k", "task.depth"),
@@ -38,9 +38,8 @@ class Axis:
         if len(kept) == len(self.keys):
             return [self]
         rows = dict.fromkeys(tuple(row[index] for index in kept) for row in self.rows)
-        return [replace(self, keys=tuple(self.keys[i] for i in kept), rows=tuple(rows))] * bool(
-            kept
-        )
+        keys = tuple(self.keys[index] for index in kept)
+        return [replace(self, keys=keys, rows=tuple(rows))] if kept else []
 
 
 Grid = list[Axis]

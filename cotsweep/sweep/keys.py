@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cotsweep.config.registry import DEFAULT_KINDS, Registry, built_in
 from cotsweep.config.section import Section
 from cotsweep.config.settings import SIZES, EvalConfig, HistoryConfig, ModelConfig, TrainConfig
+from cotsweep.config.source import Source
 from cotsweep.errors import ConfigError, suggestion
-from cotsweep.models.trial import BUILT_IN, Kinds, read_mode
+from cotsweep.models.trial import read_mode
 from cotsweep.sweep.document import Node, Place
 from cotsweep.sweep.names import SHAPE
 
@@ -28,9 +30,9 @@ def _read_word(key: str, text: str, words: list[str]) -> str:
 class ConfigSchema:
     """The built-in keys, and those of the tasks and backbones that a sweep's `code` defines."""
 
-    kinds: Kinds = field(default_factory=lambda: BUILT_IN)
+    kinds: Registry = field(default_factory=built_in)
 
-    def extended(self, more: Kinds, place: Place) -> "ConfigSchema":
+    def extended(self, more: Registry, place: Place) -> "ConfigSchema":
         for prefix, classes in more.items():
             for kind, section in classes.items():
                 if self.kinds[prefix].get(kind, section) is not section:
@@ -38,10 +40,13 @@ class ConfigSchema:
         return ConfigSchema({prefix: {**self.kinds[prefix], **more[prefix]} for prefix in more})
 
     def _sections(self) -> list[type[Section]]:
-        return [
-            *(s for classes in self.kinds.values() for s in classes.values()),
-            *SECTIONS.values(),
-        ]
+        return [*(s for p in DEFAULT_KINDS for s in self.kinds[p].values()), *SECTIONS.values()]
+
+    @property
+    def measuring_code(self) -> tuple[Source, ...]:
+        """The user's files that define probes or baselines."""
+        parts = (part for p in ("probe", "baseline") for part in self.kinds[p].values())
+        return tuple(sorted({p.source for p in parts if p.source}, key=lambda source: source.hash))
 
     def _owners(self, key: str) -> list[type[Section]]:
         prefix, _, name = key.partition(".")
@@ -49,14 +54,14 @@ class ConfigSchema:
 
     def known(self) -> list[str]:
         fields = (f"{s.prefix}.{name}" for s in self._sections() for name in s.fields())
-        return list(dict.fromkeys([*SPECIAL, *fields]))
+        return [key for key in dict.fromkeys([*SPECIAL, *fields]) if key != "eval.code"]
 
     def check(self, key: str, place: Place) -> str:
         key = "seed" if key == "seeds" else key
-        if key in (*self.kinds, *SECTIONS):
+        if key in (*DEFAULT_KINDS, *SECTIONS):
             example = next(known for known in self.known() if known.startswith(f"{key}."))
             place.refuse(f"'{key}' is a section; name one of its fields, such as '{example}'")
-        if key not in SPECIAL and not self._owners(key):
+        if key not in self.known():
             endings = [known for known in self.known() if known.endswith(f".{key}")]
             hint = f"did you mean '{endings[0]}'?" if endings else suggestion(key, self.known())
             place.refuse(f"unknown key '{key}': {hint}")
@@ -106,3 +111,6 @@ class ConfigSchema:
             return self._read(key, raw)
         except ConfigError as error:
             node.place.refuse(str(error))
+
+
+Vocabulary = ConfigSchema  # its name in earlier releases

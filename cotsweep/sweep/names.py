@@ -10,7 +10,7 @@ from cotsweep.models.trial import Trial
 from cotsweep.tasks.base import Task
 
 SHAPE = ("model.layers", "model.heads", "model.width")
-DERIVED = ("shared_steps",)  # the mode and the task may have set it
+DERIVED = ("shared_steps", "own_embeddings")  # the mode, task or backbone may have set these
 MAX_FIELDS_NAMED = 3
 
 
@@ -92,7 +92,10 @@ def trial_names(trials: Sequence[Trial]) -> list[str]:
             by_mode[trial.mode, trial.task].add(trial.model.shared_steps)
         for index, trial, labels in zip(indices, members, _labels(members), strict=True):
             apart = not trial.model.shared_steps and len(by_mode[trial.mode, trial.task]) > 1
-            extra = ["shared_steps=False"] * apart + [f"seed={trial.seed}"] * seeds_vary
+            extra = [
+                "shared_steps=False" if apart else "",
+                f"seed={trial.seed}" if seeds_vary else "",
+            ]
             names[index] = " ".join(filter(None, [trial.mode, *kinds, *labels, *extra]))
     return names
 

@@ -1,21 +1,23 @@
 """A sweep file and those that it includes, as layers of axes."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cotsweep.config import code as plugins
+from cotsweep.config.registry import DEFAULT_KINDS, Registry, kinds_in
+from cotsweep.config.source import read_source
 from cotsweep.errors import InputError, suggestion
-from cotsweep.models.trial import Kinds
 from cotsweep.sweep import document
 from cotsweep.sweep.document import Node, Place
-from cotsweep.sweep.grids import DEFAULT_KINDS, Axis, Grid
+from cotsweep.sweep.grids import Axis, Grid
 from cotsweep.sweep.keys import ConfigSchema
 from cotsweep.sweep.names import SHAPE
 from cotsweep.system import bundled
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
-FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "sweeps")
+FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "pin", "sweeps")
 MAX_FILES = 200
 
 
@@ -35,6 +37,7 @@ class SweepFile:
     path: Path
     layers: list[Layer] = field(default_factory=list)
     scales: dict[str, list[Layer]] = field(default_factory=dict)
+    pins: Grid = field(default_factory=list)
     figure: str | None = None
     members: "list[SweepFile]" = field(default_factory=list)
     keys: ConfigSchema = field(default_factory=ConfigSchema)
@@ -51,9 +54,19 @@ def _check_keys(mapping: dict[str, Node], allowed: tuple[str, ...]) -> None:
             )
 
 
+def _split_numbers(node: Node) -> Node:
+    """Reads `0,1,2` or `0 1 2` as a list. With a part such as `000`, it may be one number."""
+    number = r"(0|[1-9]\d*)"
+    if isinstance(node.value, str) and re.fullmatch(rf"{number}([, ]+{number})+,?", node.value):
+        return Node([Node(part, node.place) for part in re.findall(r"\d+", node.value)], node.place)
+    return node
+
+
 def _axis(names: tuple[str, ...], node: Node, swept: bool, keys: ConfigSchema) -> Axis:
     """`model.size` becomes the three keys that it stands for."""
     label = ", ".join(names)
+    if (swept and label == "seed") or label == "task.widths":
+        node = _split_numbers(node)
     rows = node.items() if swept else [node]
     flat = not any(isinstance(row.value, list) for row in rows)
     if swept and (not rows or node.value is None):
@@ -151,9 +164,11 @@ class _Reader:
         self.open_files: list[Path] = []
         self.reads: list[Path] = []
 
+    def _path(self, written: str) -> Path:
+        return self.open_files[-1].parent / os.path.expanduser(written.replace("\\", "/"))
+
     def referenced(self, node: Node, what: str) -> SweepFile:
-        written = node.text(what)
-        path = self.open_files[-1].parent / written.replace("\\", "/")
+        path = self._path(written := node.text(what))
         if not path.is_file():
             if written not in bundled.sweep_names():
                 node.place.refuse(f"{what}: there is no file '{path}'{bundled.hint(written)}")
@@ -181,10 +196,10 @@ class _Reader:
         sweep.reads = self.reads[first_read:]
         return sweep
 
-    def _code(self, node: Node) -> Kinds:
-        self.reads.append(self.open_files[-1].parent / node.text("code").replace("\\", "/"))
+    def _code(self, node: Node) -> Registry:
+        self.reads.append(self._path(node.text("code")))
         try:
-            return plugins.kinds_in(plugins.read_source(self.reads[-1]))
+            return kinds_in(read_source(self.reads[-1]))
         except InputError as error:
             node.place.refuse(f"code: {error}")
 
@@ -208,6 +223,7 @@ class _Reader:
                 item.place.refuse(f"include: '{item.value}' lists sweeps; name it under 'sweeps'")
             sweep.keys = sweep.keys.extended(included.keys.kinds, item.place)
             sweep.layers += included.layers
+            sweep.pins += included.pins
             sweep.figure = included.figure or sweep.figure
             for name, layers in included.scales.items():
                 sweep.scales.setdefault(name, []).extend(layers)
@@ -220,6 +236,8 @@ class _Reader:
             _check_keys(body := node.mapping(f"the scale '{name}'"), LAYER_KEYS)
             earlier = sweep.scales.setdefault(name, [])
             earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier, sweep.keys)))
+        if "pin" in mapping:
+            sweep.pins += read_axes(mapping["pin"], "pin", swept=False, keys=sweep.keys)
         if "figure" in mapping:
             node = mapping["figure"]
             sweep.figure = None if node.value is None else node.text("figure")

@@ -5,10 +5,12 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from cotsweep.config.registry import Registry
 from cotsweep.config.section import Section
 from cotsweep.config.settings import AS_WRITTEN
+from cotsweep.config.source import Source
 from cotsweep.errors import ConfigError, InputError, suggestion
-from cotsweep.models.trial import Kinds, Trial
+from cotsweep.models.trial import Trial
 from cotsweep.sweep import grids
 from cotsweep.sweep.document import Place
 from cotsweep.sweep.grids import Grid, Point
@@ -17,7 +19,7 @@ from cotsweep.sweep.keys import SECTIONS
 from cotsweep.sweep.parse import Layer, SweepFile
 
 
-def _combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
+def combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
     union: list[Grid] = [[]]
     for layer in layers:
         is_scale = not any(layer is own for own in file_layers)
@@ -35,17 +37,17 @@ def _defaults(task: Any, backbone: Any) -> Point:
     return {"mode": Trial.mode, "seed": Trial.seed, **fields, **task.defaults}
 
 
-def _classes(point: Point, kinds: Kinds) -> tuple[Any, Any]:
+def _classes(point: Point, kinds: Registry) -> tuple[Any, Any]:
     return kinds["task"][point["task.kind"]], kinds["backbone"][point["backbone.kind"]]
 
 
-def _excluded(excludes: list[Grid], point: Point, kinds: Kinds) -> bool:
+def _excluded(excludes: list[Grid], point: Point, kinds: Registry) -> bool:
     filled = _defaults(*_classes(point, kinds)) | point if excludes else point
     return any(grids.matches(exclude, filled) for exclude in excludes)
 
 
 def _check_excludes(layer: Layer, file: SweepFile) -> None:
-    union = _combine([*layer.within, layer], file.layers)
+    union = combine([*layer.within, layer], file.layers)
     grids.check_size(union)
     for exclude in layer.excludes:
         points = (point for grid in union for point in grids.points(grid))
@@ -68,7 +70,7 @@ def _section(kind: type[Section], values: tuple[tuple[str, Any], ...]) -> Any:
     return kind(**dict(values))
 
 
-def _build(point: Point, kinds: Kinds) -> Job:
+def _build(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
     task, backbone = _classes(point, kinds)
     given: dict[str, dict[str, Any]] = {
         prefix: {} for prefix in ("mode", "seed", *kinds, *SECTIONS)
@@ -89,12 +91,16 @@ def _build(point: Point, kinds: Kinds) -> Job:
         train=section(SECTIONS["train"]),
         backbone=section(backbone),
     )
+    rated = trial.train.position_rate != 1 and "train.own_embeddings" not in point
+    if rated and trial.backbone.describe_module(trial.model).own_embeddings:
+        given["train"]["own_embeddings"] = True
+        trial = dataclasses.replace(trial, train=section(SECTIONS["train"]))
     most = trial.train.examples
     given["eval"]["examples"] = given["eval"].get("examples") or most
     given["history"]["examples"] = min(given["history"].get("examples") or most, most)
-    return Job(
-        trial=trial, evals=(section(SECTIONS["eval"]),), history=section(SECTIONS["history"])
-    )
+    given["eval"]["code"] = tuple(source.hash for source in code)
+    evaluation, history = section(SECTIONS["eval"]), section(SECTIONS["history"])
+    return Job(trial=trial, evals=(evaluation,), history=history, code=code)
 
 
 def _refuse(error: ConfigError, grid: Grid, point: Point, file: SweepFile) -> None:
@@ -126,13 +132,14 @@ def merge(jobs: Iterable[Job]) -> list[Job]:
     for job in jobs:
         first = merged.setdefault(job.id, job)
         if first is not job and (new := [e for e in job.evals if e not in first.evals]):
-            merged[job.id] = dataclasses.replace(first, evals=(*first.evals, *new))
+            code = tuple(dict.fromkeys(first.code + job.code))
+            merged[job.id] = dataclasses.replace(first, evals=(*first.evals, *new), code=code)
     return list(merged.values())
 
 
 def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> list[Job]:
     layers = [*file.layers, *file.scales.get(scale, [])]
-    union = _combine(layers, file.layers)
+    union = grids.with_fixed(combine(layers, file.layers), file.pins)
     for choice in overrides:
         union = grids.narrowed(union, choice)
     grids.check_size(union)
@@ -140,12 +147,12 @@ def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> lis
         if layer.excludes:
             _check_excludes(layer, file)
     excludes = [exclude for layer in layers for exclude in layer.excludes]
-    jobs = []
+    jobs, code = [], file.keys.measuring_code
     for grid in union:
         for point in grids.points(grid):
             if not _excluded(excludes, point, file.keys.kinds):
                 try:
-                    jobs.append(_build(point, file.keys.kinds))
+                    jobs.append(_build(point, file.keys.kinds, code))
                 except ConfigError as error:
                     _refuse(error, grid, point, file)
     if not jobs:

@@ -1,19 +1,25 @@
-"""The families of functions that prompts are drawn from. `core/tasks.py` draws them."""
+"""Deep linear MLPs whose layers come from a small pool, with their exact estimators."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 from cotsweep.config.section import setting
-from cotsweep.tasks.base import Task
+from cotsweep.config.settings import EvalConfig
+from cotsweep.system.lazy import torch
+from cotsweep.tasks.base import Chunk, Estimator, Risk, Task
+from cotsweep.tasks.sampling import Chain, draw_inputs, normal, seeded, squared_error
+from cotsweep.tasks.solvers.posterior import SPANNED, least_squares
 
 
-@dataclass(frozen=True, kw_only=True)
 class DeepLinear(Task):
     """A product of orthogonal matrices, each picked from one fixed pool."""
 
     kind = "deep_linear"
-    defaults: ClassVar[Mapping[str, Any]] = {
+    input_curricula = False
+    defaults: ClassVar[Mapping[str, object]] = {
         "train.examples": 10,
         "train.curriculum": "none",
         "history.points": 200,
@@ -27,9 +33,51 @@ class DeepLinear(Task):
     pool_seed: int = setting(0, low=0)
 
     @property
-    def layers(self) -> range:
-        return range(1, self.depth + 1)
-
-    @property
     def widths_of_chain(self) -> tuple[int, ...]:
         return (self.d,) * (self.depth + 1)
+
+    def draw_chain(
+        self, prompts: int, examples: int, generator: torch.Generator, scales: torch.Tensor
+    ) -> Chain:
+        device = generator.device
+        picks = torch.randint(self.pool, (self.depth, prompts), generator=generator, device=device)
+        chain = [draw_inputs(prompts, examples, generator, scales)]
+        for weights in pool_of(self, device)[picks]:
+            chain.append(chain[-1] @ weights.mT)
+        return chain
+
+    def baselines(self, settings: EvalConfig) -> Mapping[str, Estimator]:
+        # These take each step for the truth, so they are no limit on corrupted prompts.
+        return {} if settings.corrupts else {"bayes": self._bayes, "least_squares": self._fit}
+
+    def _bayes(self, chunk: Chunk) -> Iterator[Risk]:
+        composed = chunk.true[0]
+        for layer in self.layers:
+            inputs, outputs = chunk.true[layer - 1 : layer + 1]
+            mean = pool_posterior(pool_of(self).double(), inputs, outputs)
+            composed = (mean @ composed[..., None])[..., 0]
+            yield chunk.score("per_layer", layer, (mean @ inputs[..., None])[..., 0])
+        yield chunk.score("composed", self.depth, composed)
+
+    def _fit(self, chunk: Chunk) -> Iterator[Risk]:
+        for layer in self.layers:
+            yield chunk.score("per_layer", layer, least_squares(*chunk.true[layer - 1 : layer + 1]))
+        yield chunk.score("composed", self.depth, least_squares(chunk.true[0], chunk.true[-1]))
+
+
+@functools.cache
+def pool_of(task: DeepLinear, device: torch.device | str = "cpu") -> torch.Tensor:
+    """The fixed Haar-orthogonal matrices [pool, d, d]."""
+    generator = seeded("pool", task.pool_seed)
+    draws = [normal(generator, task.d, task.d) for _ in range(task.pool)]
+    q, r = torch.linalg.qr(torch.stack(draws).double())
+    # QR alone is not Haar: the signs of R's diagonal must move into Q.
+    return (q * r.diagonal(dim1=1, dim2=2).sign()[:, None]).float().to(device)
+
+
+def pool_posterior(pool: torch.Tensor, inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """The mean [prompts, n, d, d] of the pool's matrices that fit the examples before each n."""
+    misfit = squared_error(inputs[:, None] @ pool.mT, outputs[:, None])  # [prompts, pool, n]
+    wrong = misfit > SPANNED * inputs.square().sum(-1)[:, None]
+    fits = (wrong.cumsum(-1) == wrong).to(pool.dtype)
+    return torch.einsum("bpn,pij->bnij", fits / fits.sum(1, keepdim=True), pool)

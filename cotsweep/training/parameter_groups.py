@@ -16,6 +16,8 @@ def make_optimizers(model: ChainModel, train: TrainConfig) -> list[torch.optim.O
     modules = list(model.backbone.modules())
     in_blocks = {m.weight for m in modules if isinstance(m, nn.Linear | Conv1D)}
     tables = {m.weight for m in modules if isinstance(m, nn.Embedding)}
+    if train.own_embeddings:
+        tables &= {table.weight for table in model.position_table}
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     matrices = [p for p in trained if p in in_blocks and train.optimizer != "adam"]
     apart = {*matrices, *tables}

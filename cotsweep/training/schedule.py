@@ -15,7 +15,7 @@ def stages(train: TrainConfig) -> list[tuple[int, int]]:
     """The curriculum: numbers of steps, each with the examples in their prompts (at most N + 1)."""
     most, ends = train.examples + 1, []
     if train.curriculum == "paper":
-        lengths = range(PAPER_FIRST, most, PAPER_GROWTH)
+        lengths = range(PAPER_FIRST, most, PAPER_GROWTH)[: train.steps // PAPER_INTERVAL + 1]
         ends = [(PAPER_INTERVAL * (index + 1), examples) for index, examples in enumerate(lengths)]
     if train.curriculum == "staged":
         shares = zip(train.stage_ends, train.stage_lengths, strict=True)

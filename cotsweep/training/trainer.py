@@ -1,36 +1,27 @@
-"""One model's training, a step at a time. A step's data depends only on (seed, step)."""
+"""One model's training loop. It stores nothing itself, but emits events to its listeners."""
 
 import logging
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cotsweep.evaluation.prompts import with_noise
-from cotsweep.models.backbone import Gpt2
-from cotsweep.models.chain_model import PIECE_FLOATS, ChainModel
+from cotsweep.config.settings import HistoryConfig
+from cotsweep.errors import Diverged
+from cotsweep.evaluation.curves import Curves
+from cotsweep.evaluation.evaluate import evaluate
+from cotsweep.models.chain_model import ChainModel
 from cotsweep.models.trial import Trial
-from cotsweep.tasks.sampling import Chain, draw, live_scales, seeded, subspace_scales
-from cotsweep.training import schedule
+from cotsweep.tasks.sampling import seeded
+from cotsweep.training import events, gradients, schedule
+from cotsweep.training.batches import training_batch
 from cotsweep.training.parameter_groups import make_optimizers
 
 log = logging.getLogger(__name__)
 COMPILE_FROM_STEPS = 2000  # shorter GPU runs end before compiling has paid for itself
-COMPILED_SHAPES = 4
-
-
-def weighted_loss(model: ChainModel, inputs: Chain, steps: Chain, weights: Tensor) -> Tensor:
-    """Squared error summed over coordinates, averaged over steps, and weighted over examples."""
-    bf16 = model.trial.train.precision == "bf16"
-    with torch.autocast(weights.device.type, torch.bfloat16, enabled=bf16):
-        predictions = model(inputs)
-    errors = [
-        (prediction.float() - steps[target]).square().sum((0, 2))
-        for prediction, target in zip(predictions, model.targets, strict=True)
-    ]
-    return (torch.stack(errors).mean(0) * weights).sum()
 
 
 class Trainer:
@@ -41,96 +32,112 @@ class Trainer:
         self.optimizers = make_optimizers(self.model, trial.train)
         if compiled is None:
             compiled = device.type == "cuda" and trial.train.steps >= COMPILE_FROM_STEPS
-        self.compiled_loss: Callable[..., Tensor] | None = None
-        if compiled:
-            torch.compiler.reset()  # a process trains many models, and recompiles are limited
-            self.compiled_loss = torch.compile(weighted_loss, mode="reduce-overhead", dynamic=False)
+        self.compiled_loss = gradients.compile_loss() if compiled else None
+        self.listeners: list[events.Listener] = []
+        self.history = HistoryConfig()
+        self.measured_at = -1  # the last step at which risks were measured
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)  # since then
+        self.recent_loss: Tensor | None = None
+        self.train_seconds = 0.0
 
-    def advance(self) -> Tensor:
+    def _emit(self, event: events.Event) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    def fit(self, history: HistoryConfig) -> Iterator[None]:
+        """Trains to the last step, and yields wherever it is safe to checkpoint or stop."""
+        self.history = history
+        marks = schedule.history_steps(self.trial.train, history.points)
+        while True:
+            if self.step in marks:
+                yield from self._measure()
+            if self.step == self.trial.train.steps:
+                return
+            began, loss = time.monotonic(), self.train_step()
+            self.loss_sum += loss
+            recent = self.recent_loss
+            self.recent_loss = loss if recent is None else recent.lerp(loss, 0.05)
+            self.train_seconds += time.monotonic() - began
+            self._emit(events.Stepped(self.step))
+            yield
+
+    def train_step(self) -> Tensor:
         """Takes one step. The loss stays on the device, so that nothing waits for it."""
         train = self.trial.train
-        if not isinstance(self.trial.backbone, Gpt2):  # it may use dropout
+        if self.trial.backbone.seeds_dropout:
             self.model.train()
             torch.manual_seed(seeded("dropout", self.trial.seed, self.step).initial_seed())
-        loss = self._backward(*self._batch())
+        loss = self.backward()
         if train.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, train.clip, foreach=True)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * schedule.rate_factor(train, self.step)
             optimizer.step()
-        self._forget_gradients()
+        self.zero_grad()
         self.step += 1
         return loss
 
-    def _forget_gradients(self) -> None:
+    def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def _batch(self) -> tuple[Chain, Chain, Tensor]:
-        """The shown steps as inputs and as targets, and each example's weight in the loss."""
-        trial, train, d = self.trial, self.trial.train, self.trial.task.d
-        examples = schedule.prompt_examples(train, self.step)
-        generator = seeded("train", trial.seed, self.step, device=self.device)
-        if (rank := schedule.live_rank(trial, self.step)) < d:
-            own = seeded("subspace", trial.seed, self.step, device=self.device)
-            scales = subspace_scales(d, rank, train.batch, own)
-        else:
-            scales = live_scales(d, schedule.live_dims(trial, self.step), self.device)
-        inputs = steps = self.model.shown(
-            draw(trial.task, train.batch, examples, generator, scales)
-        )
-        if train.noise:
-            between = [with_noise(step, d, train.noise, generator) for step in steps[1:-1]]
-            inputs = [steps[0], *between, steps[-1]]
-        weights = torch.arange(1.0, examples + 1, device=self.device) ** train.late_weight
-        return inputs, steps, weights / (weights.sum() * train.batch)
-
-    def _backward(self, inputs: Chain, steps: Chain, weights: Tensor) -> Tensor:
+    def backward(self) -> Tensor:
+        """Computes this step's gradients, and returns its loss."""
+        batch = training_batch(self.trial, self.step, self.device)
         if self.compiled_loss is not None:
             try:
-                return self._compiled_backward(self.compiled_loss, inputs, steps, weights)
-            except torch._dynamo.exc.TorchDynamoException as error:
+                return gradients.compiled_backward(self.compiled_loss, self.model, batch)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # graph capture raises its own, besides the compiler's
                 log.warning("compiling failed, so training runs eagerly (%.200s)", error)
                 self.compiled_loss = None
-                self._forget_gradients()
-        pieces = 1
-        if self.device.type == "cpu":
-            floats = len(steps[0]) * len(weights) * len(steps) * self.trial.model.width
-            pieces = max(1, round(floats / PIECE_FLOATS))
-        total = weights.new_zeros(())
-        for piece in zip(*(step.chunk(pieces) for step in [*inputs, *steps]), strict=True):
-            loss = weighted_loss(
-                self.model, list(piece[: len(steps)]), list(piece[len(steps) :]), weights
-            )
-            loss.backward()
-            total += loss.detach()
-        return total
+                self.zero_grad()
+        return gradients.eager_backward(self.model, batch)
 
-    def _compiled_backward(
-        self, compiled_loss: Callable[..., Tensor], inputs: Chain, steps: Chain, weights: Tensor
-    ) -> Tensor:
-        # Each shape is compiled anew, so prompts are padded to a few lengths. Attention is causal
-        # and the padding weighs nothing, so the gradient is the same.
-        most = self.trial.train.examples + 1
-        stride = math.ceil(most / COMPILED_SHAPES)
-        padding = min(most, math.ceil(len(weights) / stride) * stride) - len(weights)
-        pad = torch.nn.functional.pad
-        torch.compiler.cudagraph_mark_step_begin()
-        padded = ([pad(step, (0, 0, 0, padding)) for step in chain] for chain in (inputs, steps))
-        loss = compiled_loss(self.model, *padded, pad(weights, (0, padding)))
-        loss.backward()
-        return loss.detach().clone()  # the CUDA graph reuses its output's memory
+    def read_loss(self) -> None:
+        """Emits the smoothed loss. That waits for the device, so it is not done at every step."""
+        if self.recent_loss is not None:
+            if not math.isfinite(loss := float(self.recent_loss)):
+                raise Diverged(f"the loss turned {loss} by step {self.step}")
+            self._emit(events.LossRead(self.step, loss))
 
-    def state(self) -> dict[str, Any]:
+    def _measure(self) -> Iterator[None]:
+        self.read_loss()
+        curves, probes = Curves(), ["filtered"] if self.history.filtered else []
+        pauses = evaluate(self.model, self.history.evaluation, curves, probes)
+        while self.measured_at < self.step and next(pauses, None) is not None:
+            yield
+        if self.measured_at < self.step:  # or else a checkpoint has finished it meanwhile
+            loss = float(self.loss_sum) / (self.step - self.measured_at) if self.step else None
+            self.loss_sum.zero_()
+            self.measured_at = self.step
+            self._emit(events.RisksMeasured(self.step, self.history.evaluation, curves, loss))
+
+    def checkpoint(self) -> None:
+        """Emits the state for a listener to save."""
+        self.read_loss()
+        if not all(parameter.isfinite().all() for parameter in self.parameters):
+            raise Diverged(f"the weights turned nan by step {self.step}")
+        if self.step == self.trial.train.steps:
+            list(self._measure())  # a final checkpoint holds the whole history
+        self._emit(events.Checkpointed(self.step, self.state_dict()))
+
+    def state_dict(self) -> dict[str, object]:
         return {
             "step": self.step,
             "model": self.model.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "loss_sum": float(self.loss_sum),
+            "recorded": self.measured_at,
+            "train_seconds": self.train_seconds,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.step = state["step"]
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
+        self.step, self.measured_at = state["step"], state.get("recorded", -1)
+        self.loss_sum.fill_(state.get("loss_sum", 0.0))
+        self.train_seconds = state.get("train_seconds", 0.0)

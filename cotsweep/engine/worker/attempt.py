@@ -12,17 +12,21 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
+from cotsweep.engine import gaps
 from cotsweep.engine.progress import Placement, Progress
-from cotsweep.engine.worker import process
-from cotsweep.engine.worker.jobs import BaselineWork, TrialWork
+from cotsweep.engine.worker import process, results, saved
+from cotsweep.engine.worker.listeners import ProgressMeter, Recorder
 from cotsweep.errors import InputError, StorageError
+from cotsweep.evaluation.evaluate import evaluate, evaluate_baselines
 from cotsweep.store import Store
 from cotsweep.store.files import PATIENCE_SECONDS
 from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.system.machine import has_bf16
+from cotsweep.training.trainer import Trainer
 
 HEARTBEAT_SECONDS = 15.0
 log = logging.getLogger("cotsweep")
@@ -36,8 +40,8 @@ class Attempt:
     ) -> None:
         self.job, self.results, self.placement, self.stop = job, results, placement, stop
         self.store: Store | None = None
-        self.work: TrialWork | BaselineWork | None = None
-        self.pauses: Iterator[None] = iter(())
+        self.trainer: Trainer | None = None  # while it trains
+        self.meter, self.pauses = ProgressMeter(job), self._run()
         self.last = Progress(job.id, "waiting")
         self.checkpointed, self.heartbeat = time.monotonic(), -HEARTBEAT_SECONDS
 
@@ -54,45 +58,80 @@ class Attempt:
         finally:
             log.removeHandler(handler)
         if self.last.ended:
-            self.work, self.pauses = None, iter(())
+            self.trainer, self.pauses = None, iter(())  # frees the model
             with contextlib.suppress(StorageError):
                 if self.store:
                     self.store.files.delete(f"running/{self.job.id}.json")
         notes = tuple(warnings.get().getMessage() for _ in range(warnings.qsize()))
         return dataclasses.replace(self.last, notes=notes)
 
-    def _begin(self) -> TrialWork | BaselineWork:
-        self.store = Store(self.results, PATIENCE_SECONDS)
-        if not self.store.exists:
-            raise StorageError(f"{socket.gethostname()} cannot see the results folder")
-        self.store.files.delete(f"failures/{self.job.id}.json")
-        device = process.prepare(self.placement)
-        if isinstance(self.job, BaselineJob):
-            return BaselineWork(self.job, self.store)
-        if self.placement.gpus and not torch.cuda.is_available():
-            log.warning("a GPU was assigned but this torch cannot use it, so the CPU trains")
-        if self.job.trial.train.precision == "bf16" and device.type == "cpu" and not has_bf16():
-            log.warning("this processor has no bf16, so train.precision=fp32 would be faster")
-        return TrialWork(self.job, self.store, self.placement, device)
-
     def _work(self, until: float) -> Progress:
-        if self.work is None:
-            if self.stop.is_set():
-                return dataclasses.replace(self.last, state="stopped")
-            self.work = self._begin()
-            self.pauses = self.work.run()
         while not self.stop.is_set():
             try:
                 next(self.pauses)
             except StopIteration:
-                return dataclasses.replace(self.work.progress(), state="done", share=1.0)
+                return dataclasses.replace(self.meter.read(), state="done", share=1.0)
             if time.monotonic() >= self.checkpointed + self.placement.checkpoint_seconds:
-                self.work.checkpoint()
-                self.checkpointed = time.monotonic()
+                self._checkpoint()
             if time.monotonic() >= until:
-                return self._beat(self.work.progress())
-        self.work.checkpoint()
-        return dataclasses.replace(self.work.progress(), state="stopped")
+                if self.trainer:
+                    self.trainer.read_loss()
+                return self._beat(self.meter.read())
+        self._checkpoint()
+        return dataclasses.replace(self.meter.read(), state="stopped")
+
+    def _checkpoint(self) -> None:
+        if self.store and self.trainer and self.store.has("trials", self.job.id):
+            self.trainer = None  # another worker has finished this trial
+        if self.trainer:
+            self.trainer.checkpoint()
+        self.checkpointed = time.monotonic()
+
+    def _run(self) -> Iterator[None]:
+        """The whole job. It yields wherever it is safe to checkpoint or stop."""
+        job, store = self.job, Store(self.results, PATIENCE_SECONDS)
+        self.store = store
+        if not store.exists:
+            raise StorageError(f"{socket.gethostname()} cannot see the results folder")
+        store.files.delete(f"failures/{job.id}.json")
+        device = process.prepare(self.placement)
+        gaps.write_settings(store, [job])
+        if isinstance(job, BaselineJob):
+            yield from self._evaluate(store, 0, partial(evaluate_baselines, job.task))
+            results.write_task(store, job)
+            return
+        # Stored risks must never be joined by those of other weights, so they too mean "trained".
+        evaluated = any(store.has("risks", f"{job.id}-{settings.id}") for settings in job.evals)
+        if not (evaluated or store.has("trials", job.id)):
+            yield from self._train(job, store, device)
+        # Rows come from the stored weights, so that rival workers describe one model.
+        began, state = time.monotonic(), saved.final_state(store, job.trial)
+        model = saved.model_of(store, job.trial, state).to(device)
+        yield from self._evaluate(store, job.trial.train.steps, partial(evaluate, model))
+        results.write_trial(store, job, state, time.monotonic() - began, self.placement, device)
+        store.checkpoints(job.id).prune_below(job.trial.train.steps)
+
+    def _train(self, job: Job, store: Store, device: torch.device) -> Iterator[None]:
+        if self.placement.gpus and device.type == "cpu":
+            log.warning("a GPU was assigned but this torch cannot use it, so the CPU trains")
+        if job.trial.train.precision == "bf16" and device.type == "cpu" and not has_bf16():
+            log.warning("this processor has no bf16, so train.precision=fp32 would be faster")
+        trainer, recorder = Trainer(job.trial, device), Recorder(job, store)
+        recorder.resume(trainer)
+        trainer.listeners += [recorder, self.meter]
+        self.trainer, self.meter.step = trainer, trainer.step
+        for _ in trainer.fit(job.history):
+            yield
+            if self.trainer is None:
+                return
+        self._checkpoint()
+        self.trainer = None
+
+    def _evaluate(self, store: Store, step: int, evaluator: results.Evaluator) -> Iterator[None]:
+        self.meter.step = step
+        for share in results.write_evaluations(store, self.job, step, evaluator):
+            self.meter.evaluated = share
+            yield
 
     def _beat(self, progress: Progress) -> Progress:
         if self.store and time.monotonic() >= self.heartbeat + HEARTBEAT_SECONDS:

@@ -1,33 +1,42 @@
 """Checkpoints as torch state. Loading one runs no code from it."""
 
+import contextlib
 import io
 import json
 import logging
 import pickle
+import shlex
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 
-from cotsweep.config import code as plugins
+from cotsweep.config.registry import Registry, with_code
+from cotsweep.config.source import read_source
 from cotsweep.errors import InputError, StorageError
 from cotsweep.models.chain_model import ChainModel
-from cotsweep.models.trial import BUILT_IN, Kinds, Trial, own_code
+from cotsweep.models.trial import Trial, own_code
 from cotsweep.store import Store
 from cotsweep.store.checkpoints import Saved
+from cotsweep.store.layout import from_parquet
 
 log = logging.getLogger(__name__)
+TRANSFORMERS = metadata.version("transformers")
+
+State = dict[str, Any]  # a trainer's `state_dict`, with its history and its time
 
 
-def serialise(state: dict[str, Any]) -> bytes:
+def serialise(state: State) -> bytes:
     buffer = io.BytesIO()
     torch.save(state, buffer)
     return buffer.getvalue()
 
 
-def first_readable(store: Store, candidates: Iterable[Saved]) -> dict[str, Any] | None:
+def first_readable(store: Store, candidates: Iterable[Saved]) -> State | None:
     for saved in candidates:
         try:
             content = store.files.read(saved.name)
@@ -41,57 +50,82 @@ def first_readable(store: Store, candidates: Iterable[Saved]) -> dict[str, Any] 
     return None
 
 
-def final_state(store: Store, trial: Trial) -> dict[str, Any]:
+def history_of(state: State) -> pa.Table:
+    return from_parquet(state["history"].numpy().tobytes())
+
+
+def final_state(store: Store, trial: Trial) -> State:
     found = store.checkpoints(trial.id).newest_first()
     state = first_readable(store, (saved for saved in found if saved.step == trial.train.steps))
     if state is None:
+        removal = ["cotsweep", "rm", trial.id, "--results", store.files.label, "--yes"]
         raise StorageError(
             f"trial {trial.id} has no readable final checkpoint in "
             f"{store.files.describe('checkpoints')}. If the folder was pulled, pull it with "
-            f"--checkpoints; to train the trial again, delete trials/{trial.id}.parquet and "
-            f"risks/{trial.id}-*"
+            f"--checkpoints. Or else it must be trained again: first run {shlex.join(removal)}"
         )
     return state
 
 
-def stored_model(store: Store, trial: Trial) -> ChainModel:
+@contextlib.contextmanager
+def explaining_misfit(store: Store, trial: str, state: State) -> Iterator[None]:
+    """Turns torch's complaint about a checkpoint's keys or shapes into one line."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        stored = state.get("transformers")
+        if not stored and store.has("trials", trial):
+            libraries = store.read_table("trials", [trial])["libraries"][0].as_py()
+            stored = json.loads(libraries)["transformers"]
+        raise StorageError(
+            f"the checkpoint of trial {trial} does not fit its model. It was stored with "
+            f"transformers {stored or 'of an unknown version'}, and {TRANSFORMERS} is installed "
+            f"({' '.join(str(error).split())[:200]})"
+        ) from None
+
+
+def model_of(store: Store, trial: Trial, state: State) -> ChainModel:
     model = ChainModel(trial)
-    model.load_state_dict(final_state(store, trial)["model"])
+    with explaining_misfit(store, trial.id, state):
+        model.load_state_dict(state["model"])
     return model.eval()
 
 
-def _kinds(store: Store, config: dict[str, Any], code: Sequence[str | Path]) -> Kinds:
-    sources = {source.hash: source for source in map(plugins.read_source, map(Path, code))}
-    kinds = {prefix: dict(classes) for prefix, classes in BUILT_IN.items()}
-    for needed in own_code(config):
-        if needed not in sources:
-            changed = ", which has changed since" if code else ""
-            raise InputError(
-                f"this trial needs the code that it was trained with{changed}. "
-                "Name its sweep file, or give load_model that file as code=; "
-                f"{store.files.describe(f'code/{needed}.py')} is a copy, if you trust the folder"
-            )
-        for prefix, classes in plugins.kinds_in(sources[needed]).items():
-            kinds[prefix] |= classes
-    return kinds
+def stored_model(store: Store, trial: Trial) -> ChainModel:
+    return model_of(store, trial, final_state(store, trial))
+
+
+def _registry(store: Store, hashes: set[str], code: Sequence[str | Path]) -> Registry:
+    """The built-in parts, and those of the files in `code` that have these hashes."""
+    sources = {s.hash: s for s in (read_source(Path(file).expanduser()) for file in code)}
+    for needed in hashes - sources.keys():
+        changed = ", which has changed since" if code else ""
+        raise InputError(
+            f"this trial needs the code that it was trained with{changed}. "
+            "Name its sweep file, or give load_model that file as code=; "
+            f"{store.files.describe(f'code/{needed}.py')} is a copy, if you trust the folder"
+        )
+    return with_code(*(sources[needed] for needed in hashes))
 
 
 def find_trial(store: Store, wanted: str, code: Sequence[str | Path] = ()) -> Trial:
-    """By its id, or the start of it."""
+    """Finds a stored trial by its id, or by the start of it."""
     found = [name for name in store.names("trials") if name.startswith(wanted)]
     if len(found) != 1:
         problem = f"{len(found)} stored trials start" if found else "no stored trial starts"
         raise InputError(f"{problem} with '{wanted}'; 'cotsweep status' lists their ids")
     config = json.loads(store.read_table("trials", found)["config"][0].as_py())
-    return Trial.from_config(config, _kinds(store, config, code))
+    trial = Trial.from_config(config, _registry(store, own_code(config), code))
+    vars(trial)["id"] = found[0]  # it keeps its id where today's sweeps would give another
+    return trial
 
 
 def load_model(
-    results: str | Path, trial: str, code: str | Path | Sequence[str | Path] = ()
+    results: str | Path, trial: str, code: str | Path | Sequence[str | Path] | None = None
 ) -> ChainModel:
     """A stored trial's final model, on the CPU and ready to prompt.
 
     `code` is the file, or the files, that define its task or backbone if those are your own.
     """
-    store, files = Store(results).require(), [code] if isinstance(code, str | Path) else code
+    store, files = Store(results).require(), [code] if isinstance(code, str | Path) else code or ()
     return stored_model(store, find_trial(store, trial, files))

@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cotsweep.config.settings import EvalConfig
+from cotsweep.report.fields import varying
 from cotsweep.report.plots import draw as drawing
-from cotsweep.report.plots.data import field_label, lines, varying
+from cotsweep.report.plots.data import field_label, lines
 from cotsweep.report.plots.style import COLORS, DASHES, MODE_COLORS
 from cotsweep.report.selection import Selection, pick
 from cotsweep.sweep.names import usual_values

@@ -5,13 +5,12 @@ gives the mean and variance of each neuron's pre-activation at query n, after ex
 The query's own input may be uncertain, as it is deeper in a composed prediction.
 """
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from cotsweep.native import build as native
+from cotsweep.system.lazy import torch
 
 # An input whose squared distance from the earlier ones' span is below this share of its squared
 # norm tells nothing new: chains are drawn in fp32.
@@ -22,15 +21,17 @@ SWEEPS = 2
 class Belief(NamedTuple):
     """Independent coordinates [prompts, examples, width]."""
 
-    mean: Tensor
-    variance: Tensor
+    mean: torch.Tensor
+    variance: torch.Tensor
 
     @classmethod
-    def certain(cls, values: Tensor) -> "Belief":
+    def certain(cls, values: torch.Tensor) -> Belief:
         return cls(values, torch.zeros_like(values))
 
 
-def linear(inputs: Tensor, outputs: Tensor, query: Belief, prior: float = 1.0) -> Belief:
+def linear(
+    inputs: torch.Tensor, outputs: torch.Tensor, query: Belief, prior: float = 1.0
+) -> Belief:
     """Minimum-norm least squares, which is the posterior mean, by Gram-Schmidt over examples."""
     prompts, examples, width = inputs.shape
     weights = inputs.new_zeros(prompts, outputs.shape[-1], width)
@@ -50,6 +51,11 @@ def linear(inputs: Tensor, outputs: Tensor, query: Belief, prior: float = 1.0) -
     return belief
 
 
+def least_squares(inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """Each example's output, as predicted by the minimum-norm fit to the examples before it."""
+    return linear(inputs, outputs, Belief.certain(inputs)).mean
+
+
 class _Neurons:
     """Gaussian beliefs about unsolved ReLU neurons. The neuron is the last axis everywhere.
 
@@ -64,20 +70,24 @@ class _Neurons:
         self.covariance = prior * torch.eye(width).double()[..., None].repeat(1, 1, count)
         self.zeros_seen = torch.zeros(count, dtype=torch.int64)
         # For each zero, in order: its input, then its factor's precision and precision * mean.
-        self.factors: list[Tensor] = []
+        self.factors: list[torch.Tensor] = []
 
-    def along(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def along(
+        self, x: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
         """Covariance with w.x; its mean and variance; and whether it is still unknown."""
         spread = (self.covariance * x[:, None]).sum(0)
         variance = (spread * x).sum(0)
         unknown = variance > SPANNED * self.prior * x.square().sum(0)
         return spread, (self.mean * x).sum(0), variance, unknown
 
-    def _move(self, spread: Tensor, shift: Tensor, shrink: Tensor, where: Tensor) -> None:
+    def _move(
+        self, spread: torch.Tensor, shift: torch.Tensor, shrink: torch.Tensor, where: torch.Tensor
+    ) -> None:
         self.mean.addcmul_(spread, torch.where(where, shift, 0))
         self.covariance.addcmul_(spread[:, None], spread * torch.where(where, shrink, 0), value=-1)
 
-    def observe(self, x: Tensor, output: Tensor) -> None:
+    def observe(self, x: torch.Tensor, output: torch.Tensor) -> None:
         spread, mean, variance, unknown = self.along(x)
         self._move(spread, (output - mean) / variance, 1 / variance, unknown & (output > 0))
         silent = output <= 0
@@ -87,7 +97,7 @@ class _Neurons:
             self.factors[slot][:-2] += x * (silent & (self.zeros_seen == slot))
         self.zeros_seen += silent
 
-    def refit(self, factor: Tensor) -> None:
+    def refit(self, factor: torch.Tensor) -> None:
         x, precision, pull = factor[:-2], factor[-2], factor[-1]
         spread, mean, variance, unknown = self.along(x)
         # The belief about w.x without this factor, then that belief cut off at zero.
@@ -114,8 +124,10 @@ class _Neurons:
             self.factors = [factor[:, keep] for factor in self.factors[:slots]]
 
 
-def rectified(inputs: Tensor, outputs: Tensor, query: Belief, prior: float) -> Belief:
+def rectified(inputs: torch.Tensor, outputs: torch.Tensor, query: Belief, prior: float) -> Belief:
     """For outputs relu(W x), where each neuron's posterior is a Gaussian cut down to a polytope."""
+    from cotsweep.native import build as native
+
     kernels = native.library("posterior", WIDTH=inputs.shape[-1])
     if kernels is None:
         return rectified_in_torch(inputs, outputs, query, prior)
@@ -125,7 +137,9 @@ def rectified(inputs: Tensor, outputs: Tensor, query: Belief, prior: float) -> B
     return belief
 
 
-def rectified_in_torch(inputs: Tensor, outputs: Tensor, query: Belief, prior: float) -> Belief:
+def rectified_in_torch(
+    inputs: torch.Tensor, outputs: torch.Tensor, query: Belief, prior: float
+) -> Belief:
     prompts, examples, count = outputs.shape
     neurons = _Neurons(prompts * count, inputs.shape[-1], prior)
     weights = inputs.new_zeros(prompts * count, inputs.shape[-1])

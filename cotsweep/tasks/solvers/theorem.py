@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cotsweep.tasks.relu_mlp import ReluMlp
 from cotsweep.tasks.sampling import Chain
 
 SHARP = 60.0  # a lead in logits that leaves the other tokens less than one bit of a float64
@@ -87,8 +87,15 @@ def _spline(
     return units
 
 
+class LeakyMlp(Protocol):
+    @property
+    def widths_of_chain(self) -> tuple[int, ...]: ...
+    @property
+    def slope(self) -> float: ...
+
+
 class ConstructedTransformer:
-    def __init__(self, task: ReluMlp) -> None:
+    def __init__(self, task: LeakyMlp) -> None:
         self.widths, self.slope = task.widths_of_chain, task.slope
         sizes = dict.fromkeys(VECTORS, max(self.widths))
         sizes |= dict.fromkeys(ENCODINGS + WORKING + NORMS, 1)

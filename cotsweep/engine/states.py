@@ -1,0 +1,61 @@
+"""How far each job of a results folder has come."""
+
+import os
+import socket
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cotsweep.store import Store, health
+
+STALE_SECONDS = 90.0  # a worker that has been silent this long is taken for dead
+STATES = ("done", "diverged", "damaged", "running", "failed", "waiting")
+
+
+class JobState(NamedTuple):
+    state: str
+    detail: str = ""
+
+
+def _is_alive(heartbeat: Mapping[str, Any]) -> bool:
+    if heartbeat["host"] == socket.gethostname() and os.name == "posix":
+        try:
+            os.kill(heartbeat["pid"], 0)  # signal 0 only asks whether the process exists
+        except ProcessLookupError:
+            return False
+        except PermissionError:
+            pass
+    return bool(time.time() < heartbeat["time"] + STALE_SECONDS)
+
+
+class States:
+    """Reads the folder once, for questions about these jobs."""
+
+    def __init__(self, store: Store, jobs: Collection[str]) -> None:
+        self.store, self.contents, self.failures = store, store.contents(), store.notes("failures")
+        self.running = {job: b for job, b in store.notes("running").items() if _is_alive(b)}
+        self.with_checkpoints = set(store.files.names_in("checkpoints"))
+        self.diverged = health.diverged(store, jobs)
+        faults = health.faults(store, jobs)
+        self.faults = {job: fault for fault in faults for job in (fault.owner, *fault.needed_by)}
+
+    def of(self, job: str, evals: Sequence[str]) -> JobState:
+        is_stored = all(self.contents.has(job, evaluation) for evaluation in evals)
+        if is_stored and job in self.diverged:
+            return JobState("diverged", "its risk ended over ten times as high as it began")
+        if is_stored and job not in self.faults:
+            return JobState("done")
+        if beat := self.running.get(job):
+            return JobState(
+                "running", f"{beat['state']}, {beat['share']:.0%}, step {beat['step']:,}"
+            )
+        if job in self.failures:
+            return JobState("failed", self.failures[job]["cause"])
+        if job in self.faults:
+            return JobState("damaged", str(self.faults[job]))
+        if job in self.contents.owners:
+            return JobState("waiting", "trained; an evaluation is missing")
+        saved = self.store.checkpoints(job).newest_first() if job in self.with_checkpoints else []
+        return JobState(
+            "waiting", f"interrupted; goes on from step {saved[0].step:,}" if saved else ""
+        )

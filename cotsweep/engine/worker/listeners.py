@@ -1,0 +1,84 @@
+"""What listens to a trainer: the record of its history and checkpoints, and the progress meter."""
+
+import dataclasses
+import logging
+import time
+
+import pyarrow as pa
+import torch
+
+from cotsweep.engine import cost
+from cotsweep.engine.progress import Progress
+from cotsweep.engine.worker import saved
+from cotsweep.store import Store, lineages, rows
+from cotsweep.store.folder import to_parquet
+from cotsweep.sweep.jobs import BaselineJob, Job
+from cotsweep.training import events
+from cotsweep.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Keeps a trial's history, and saves it with each checkpoint."""
+
+    def __init__(self, job: Job, store: Store) -> None:
+        self.job, self.store, self.checkpoints = job, store, store.checkpoints(job.id)
+        self.history: list[pa.Table] = []
+        self.saved_step, self.started = 0, time.monotonic()
+
+    def resume(self, trainer: Trainer) -> None:
+        """Loads the furthest checkpoint on the trial's way, its own or another trial's."""
+        job = self.job
+        lineages.enrol(self.store, job.trial)
+        found = [*self.checkpoints.newest_first(), *lineages.ancestors(self.store, job.trial)]
+        if state := saved.first_readable(self.store, sorted(found, key=lambda one: -one.step)):
+            with saved.explaining_misfit(self.store, job.id, state):
+                trainer.load_state_dict(state)
+            history = saved.history_of(state)
+            if (owner := history["trial"][0].as_py()) != job.id:
+                log.warning("%s goes on from step %d of %s", job.id[:8], trainer.step, owner[:8])
+            self.history = [history.set_column(0, "trial", pa.repeat(job.id, len(history)))]
+            self.saved_step = trainer.step
+            self.started -= state["seconds"]
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.RisksMeasured):
+            labels = {"trial": self.job.id, "eval": event.settings.id, "step": event.step}
+            self.history.append(rows.risk_rows("history", event.curves, loss=event.loss, **labels))
+        if isinstance(event, events.Checkpointed) and event.step != self.saved_step:
+            history = bytearray(to_parquet(pa.concat_tables(self.history)))
+            more = {
+                "history": torch.frombuffer(history, dtype=torch.uint8),
+                "seconds": time.monotonic() - self.started,
+                "transformers": saved.TRANSFORMERS,
+            }
+            self.checkpoints.save(event.step, saved.serialise(event.state | more))
+            self.checkpoints.prune_below(self.saved_step)  # one stays, in case this one is damaged
+            self.saved_step = event.step
+
+
+class ProgressMeter:
+    """Sums events up as a `Progress`, for the runner to pass on to the display and to Tune."""
+
+    def __init__(self, job: Job | BaselineJob) -> None:
+        self.job, self.step = job, 0
+        self.loss: float | None = None
+        self.evaluated: float | None = None  # the share of the evaluations, once they have begun
+
+    def __call__(self, event: events.Event) -> None:
+        self.step = event.step
+        if isinstance(event, events.LossRead):
+            self.loss = event.loss
+
+    def read(self) -> Progress:
+        job, share = self.job, self.evaluated or 0.0
+        if isinstance(job, Job):
+            done = cost.training_flops(job.trial, self.step) + share * cost.evaluation_flops(job)
+            share = done / cost.job_flops(job)
+        progress = Progress(job.id, "training", self.step, self.loss, share)
+        return (
+            progress
+            if self.evaluated is None
+            else dataclasses.replace(progress, state="evaluating")
+        )

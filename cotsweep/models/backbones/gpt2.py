@@ -1,0 +1,38 @@
+"""transformers' GPT-2, of the size that `model` gives, run through `fast_gpt2`."""
+
+from __future__ import annotations
+
+import functools
+
+from cotsweep.config.settings import ModelConfig
+from cotsweep.models.backbone import Backbone, Decoder, ModuleFacts
+from cotsweep.system.lazy import torch
+
+
+class Gpt2(Backbone):
+    kind = "gpt2"
+    seeds_dropout = False
+
+    def build(self, gpt2: torch.nn.Module) -> torch.nn.Module:
+        return gpt2
+
+    def describe_module(self, size: ModelConfig) -> ModuleFacts:
+        return ModuleFacts(own_embeddings=False, keeps_start=True)
+
+    def make_decoder(self, module: torch.nn.Module) -> Decoder:
+        return Gpt2Decoder(module)
+
+
+class Gpt2Decoder(Decoder):
+    takes_mask = False
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        from cotsweep.models import fast_gpt2
+
+        self.module = module
+        self.prefill = functools.partial(fast_gpt2.prefill, module)  # type: ignore[method-assign]
+        self.decode = functools.partial(fast_gpt2.decode, module)  # type: ignore[method-assign]
+
+    def outputs(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Goes through transformers' own code, which inspection hooks into."""
+        return self.module(inputs_embeds=tokens).last_hidden_state

@@ -1,0 +1,35 @@
+"""A step's training data, which depends only on the trial and the step."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cotsweep.models.trial import Trial
+from cotsweep.tasks.base import draw
+from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
+from cotsweep.training import schedule
+
+
+class TrainingBatch(NamedTuple):
+    inputs: Chain  # the steps that the mode shows, with any training noise
+    targets: Chain
+    weights: Tensor  # of each example in the loss
+
+
+def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBatch:
+    train, d = trial.train, trial.task.d
+    examples = schedule.prompt_examples(train, step)
+    generator = seeded("train", trial.seed, step, device=device)
+    if (rank := schedule.live_rank(trial, step)) < d:
+        own = seeded("subspace", trial.seed, step, device=device)
+        scales = subspace_scales(d, rank, train.batch, own)
+    else:
+        scales = live_scales(d, schedule.live_dims(trial, step), device)
+    chain = draw(trial.task, train.batch, examples, generator, scales)
+    inputs = targets = [chain[index] for index in trial.shown_steps]
+    if train.noise:
+        between = [with_noise(part, d, train.noise, generator) for part in targets[1:-1]]
+        inputs = [targets[0], *between, targets[-1]]
+    weights = torch.arange(1.0, examples + 1, device=device) ** train.late_weight
+    return TrainingBatch(inputs, targets, weights / (weights.sum() * train.batch))
