@@ -9,7 +9,7 @@ import pandas as pd
 from cotsweep.config.section import Section
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, InputError, suggestion
-from cotsweep.models.trial import BUILT_IN
+from cotsweep.config.registry import built_in
 from cotsweep.store import Contents, Request, Store, layout, origins
 from cotsweep.store.overrides import Given, as_list
 from cotsweep.store.schemas import SCHEMAS
@@ -33,7 +33,7 @@ ADDED_FIELDS = _added(ModelConfig) | _added(TrainConfig) | _added(EvalConfig)
 
 def _added_to_task(kind: object) -> dict[str, object]:
     """Each task has fields of its own. A user's has those of the base class."""
-    return _added(BUILT_IN["task"].get(str(kind), Task))
+    return _added(built_in()["task"].get(str(kind), Task))
 
 
 def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> pd.DataFrame:
