@@ -21,7 +21,9 @@ def test_every_function_and_class_of_the_release_can_still_be_imported():
     assert set(lost) == MERGED_AWAY
 
 
-@pytest.mark.parametrize("script", sorted((RELEASE / "analysis").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script", sorted((RELEASE / "analysis").glob("*.py")), ids=lambda path: path.stem
+)
 def test_a_copy_of_a_figure_script_runs(smoke_paper, monkeypatch, script):
     figure = smoke_paper / f"figures/{script.stem}-smoke.png"
     figure.unlink()

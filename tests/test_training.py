@@ -45,7 +45,7 @@ def test_published_training_follows_the_plain_implementation():
     trial = small_trial(init="gpt2", lr=1e-3, batch=8)
     ours, plain = Trainer(trial, CPU), PlainTrainer(trial, CPU)
     for _ in range(20):
-        assert float(ours.train_step()) == pytest.approx(float(plain.advance()), rel=1e-4)
+        assert float(ours.train_step()) == pytest.approx(float(plain.train_step()), rel=1e-4)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "soap"])

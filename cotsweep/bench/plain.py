@@ -62,3 +62,5 @@ class PlainTrainer:
         self.optimizer.step()
         self.step += 1
         return loss.detach()
+
+    advance = train_step  # its name in earlier releases

@@ -13,20 +13,23 @@ from cotsweep.cli.plan import cost_text, introduction
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.progress import Progress, State
-from cotsweep.sweep.jobs import Job
+from cotsweep.sweep.jobs import BaselineJob, Job
 
 LINE_SECONDS = 30.0
 BAR = 20
+FINISHED = ("done", "failed", "pruned")
 
 
 class Display:
     """An `engine.execute.Observer` that prints."""
 
-    def _begin(self, plan: RunPlan) -> None:
-        self.plan = plan
-        self.seconds = {job.id: seconds for job, seconds in plan.left.items()}
-        self.steps = {job.id: job.trial.train.steps for job in plan.left if isinstance(job, Job)}
-        self.latest = {job: Progress(job, "waiting") for job in self.seconds}
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+        self.seconds: dict[str, float] = {}  # expected, for each job
+        self.steps: dict[str, int] = {}
+        self.latest: dict[str, Progress] = {}
+        self.undrawn: list[float] = []  # the expected seconds of a search's samples to come
+        self.slots = 1
         self.began: dict[str, tuple[float, float]] = {}  # a job's first report: when, and its share
         self.timed: dict[str, tuple[float, float]] = {}  # seconds since then, and the share gained
         self.noted: set[str] = set()
@@ -45,6 +48,18 @@ class Display:
             self.noted.add(text)
             self.say(f"note: {text}")
 
+    def queued(self, job: Job | BaselineJob, name: str, seconds: float) -> None:
+        with self.lock:
+            if job.id not in self.latest:
+                self.undrawn = self.undrawn[1:]
+            elif self.latest[job.id].state in FINISHED:
+                self.finished -= 1
+            self.names[job.id], self.seconds[job.id] = name, seconds
+            before = self.latest.get(job.id, Progress(job.id, "waiting"))
+            self.latest[job.id] = dataclasses.replace(before, state="waiting")
+            if isinstance(job, Job):
+                self.steps[job.id] = job.trial.train.steps
+
     def report(self, progress: Progress) -> None:
         job, now = progress.job, time.monotonic()
         with self.lock:
@@ -59,12 +74,12 @@ class Display:
             self.latest[job] = progress
         for text in progress.notes:
             self.note(text)
-        if progress.state in ("done", "failed"):
+        if progress.state in FINISHED:
             self.finished += 1
             cause = f": {progress.cause}" if progress.cause else ""
             if cause or not self.live:
-                tally = f"[{self.finished}/{len(self.latest)}]"
-                self.say(f"{tally} {progress.state} {self.plan.names[job]}{cause}")
+                tally = f"[{self.finished}/{len(self.latest) + len(self.undrawn)}]"
+                self.say(f"{tally} {progress.state} {self.names[job]}{cause}")
         if not self.live and now > self.last_line + LINE_SECONDS:
             self.last_line = now
             rows, summary = self._snapshot()
@@ -81,7 +96,7 @@ class Display:
         expected = sum(self.seconds[job] * gained for job, (_, gained) in timed.items())
         spent = sum(seconds for seconds, _ in timed.values())
         pace = spent / expected if expected and spent > 10 else 1.0
-        rows, remaining = [], []
+        rows, remaining = [], [pace * seconds for seconds in self.undrawn]
         for job, progress in latest.items():
             seconds, gained = timed.get(job, (0.0, 0.0))
             whole = seconds / gained if seconds > 10 and gained > 0 else pace * self.seconds[job]
@@ -89,10 +104,13 @@ class Display:
             step = f"{progress.step:,}/{self.steps[job]:,}" if job in self.steps else ""
             loss = "" if progress.loss is None else f"{progress.loss:.3f}"
             left = "" if progress.ended else duration(remaining[-1])
-            rows.append((self.plan.names[job], progress.state, progress.share, step, loss, left))
+            rows.append((self.names[job], progress.state, progress.share, step, loss, left))
         running = sum(progress.state in ("training", "evaluating") for progress in latest.values())
-        left = duration(estimate.wall_seconds(remaining, running or self.plan.slots))
-        return rows, f"{self.finished} of {len(latest)} finished, about {left} left"
+        left = duration(estimate.wall_seconds(remaining, running or self.slots))
+        return (
+            rows,
+            f"{self.finished} of {len(latest) + len(self.undrawn)} finished, about {left} left",
+        )
 
     def _table(self) -> Any:
         from rich.table import Table
@@ -115,8 +133,10 @@ class Display:
 
     @contextlib.contextmanager
     def watching(self, plan: RunPlan) -> Iterator[None]:
-        self._begin(plan)
-        stored = len({job.id for job in plan.jobs} - self.seconds.keys() - plan.diverged.keys())
+        self.slots = plan.slots
+        stored = len(
+            {job.id for job in plan.jobs} - {job.id for job in plan.left} - {*plan.diverged}
+        )
         cost = f" Left: {cost_text(plan, plan.left.values())}." if plan.left else ""
         self.say(
             f"{introduction(plan)}\n{count(len(plan.jobs), 'trial')}, {stored:,} stored.{cost}"

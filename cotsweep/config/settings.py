@@ -9,6 +9,10 @@ from cotsweep.config.section import Section, digest, setting
 SIZES = {"tiny": (3, 2, 64), "small": (6, 4, 128), "standard": (12, 8, 256)}
 AS_WRITTEN = "as-written"  # the scale of a sweep that runs with no overlay
 BLOCKS = 20  # final risks are also kept for this many blocks of prompts
+# Fields that cotsweep sets, and a sweep file cannot.
+DERIVED_KEYS = ("eval.code", "eval.split", "history.probe", "history.code", "history.split")
+
+Split = Literal["test", "validation"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +116,19 @@ class EvalConfig(Section):
     input_skew: float = setting(0.0, low=0, high=8, added=True)  # variances fall as i ** -this
 
     descent_steps: int = setting(0, low=0, added=True)  # of Theorem 1's transformer; 0 is none
-    # The hashes of the sweep's files that define probes or baselines. Sweeps do not set it.
+
+    # The hashes of the sweep's files that define probes or baselines.
     code: tuple[str, ...] = setting((), added=True)
+    split: Split = setting("test", added=True)  # a search ranks on prompts that are never reported
 
     def settle(self) -> None:
         if not (self.noise or self.wrong):
             self.reset("at_layer")
+
+    @property
+    def stream(self) -> object:
+        """What seeds the prompts."""
+        return self.seed if self.split == "test" else (self.split, self.seed)
 
     @property
     def corrupts(self) -> bool:
@@ -143,6 +154,12 @@ class HistoryConfig(Section):
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
     filtered: bool = False  # also run the filtering probe
 
+    probe: str = ""  # what a search ranks by, with the `code` and the `split` of its evaluation
+    code: tuple[str, ...] = ()
+    split: Split = "test"
+
     @functools.cached_property
     def evaluation(self) -> EvalConfig:
-        return EvalConfig(prompts=self.prompts, examples=self.examples)
+        return EvalConfig(
+            prompts=self.prompts, examples=self.examples, code=self.code, split=self.split
+        )

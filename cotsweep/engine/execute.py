@@ -40,6 +40,9 @@ class Observer(Protocol):
     def watching(self, plan: RunPlan) -> contextlib.AbstractContextManager[None]:
         """Entered once the plan is accepted, and left when the last job has ended."""
 
+    def queued(self, job: Job | BaselineJob, name: str, seconds: float) -> None:
+        """Called before a job's first report. A search queues a trial again after each pause."""
+
     def report(self, progress: Progress) -> None: ...
 
     def note(self, text: str) -> None: ...
@@ -93,6 +96,9 @@ def _run_jobs(
         for observer in observers:
             observer.report(progress)
 
+    for job, seconds in plan.left.items():
+        for observer in observers:
+            observer.queued(job, plan.names[job.id], seconds)
     context = RunContext(list(plan.left), plan.store, limits, report, observers[0].note)
     if plan.left:
         _schedule(context, runner, cluster)

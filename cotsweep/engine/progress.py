@@ -1,9 +1,12 @@
-"""What a worker tells its runner, and the runner tells the display."""
+"""What a worker tells its runner, and the runner passes on to the display and the trackers."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-State = Literal["waiting", "training", "evaluating", "done", "failed", "stopped"]
+# A job is paused where a search asked it to be, and stopped when the run is interrupted.
+State = Literal[
+    "waiting", "training", "evaluating", "done", "failed", "stopped", "paused", "pruned"
+]
 
 
 @dataclass(frozen=True)
@@ -15,10 +18,11 @@ class Progress:
     share: float = 0.0  # of the job's work that is done
     cause: str = ""  # of a failure
     notes: tuple[str, ...] = ()  # warnings since the last report
+    scalars: tuple[tuple[int, str, float], ...] = ()  # step, name and value, since the last report
 
     @property
     def ended(self) -> bool:
-        return self.state in ("done", "failed", "stopped")
+        return self.state not in ("waiting", "training", "evaluating")
 
 
 @dataclass(frozen=True)
@@ -28,3 +32,4 @@ class Placement:
     threads: int = 1
     gpus: float = 0.0
     checkpoint_seconds: float = 30.0
+    compile: bool = True  # whether a long run on a GPU may be compiled

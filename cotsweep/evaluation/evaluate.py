@@ -43,7 +43,7 @@ def evaluate(
     model.eval()
     for index, prompts in enumerate(evaluation_chunks(task, settings)):
         steps, shown = map(model.shown, prompts)
-        noise = _noise_like(steps, seeded("probe", settings.seed, index))
+        noise = _noise_like(steps, seeded("probe", settings.stream, index))
         for first in range(0, len(steps[0]), piece):
             true, seen, random = (
                 [step[first : first + piece].to(device) for step in part]

@@ -32,11 +32,11 @@ def _corrupted(task: Task, chain: Chain, spare: Chain, settings: EvalConfig, chu
     for layer in [settings.at_layer] if settings.at_layer else range(1, len(chain) - 1):
         step = shown[layer]
         # The same dice for every share, so that a larger share adds to a smaller one's errors.
-        dice = seeded("wrong", settings.seed, chunk, layer)
+        dice = seeded("wrong", settings.stream, chunk, layer)
         wrong = torch.rand(step.shape[1], len(step), 1, generator=dice).transpose(0, 1)
         step = torch.where(wrong < settings.wrong, step.roll(1, dims=0), step)
         shown[layer] = with_noise(
-            step, task.d, settings.noise, seeded("noise", settings.seed, chunk, layer)
+            step, task.d, settings.noise, seeded("noise", settings.stream, chunk, layer)
         )
     if settings.shuffle:
         shown[settings.shuffle] = spare[settings.shuffle]
@@ -46,7 +46,7 @@ def _corrupted(task: Task, chain: Chain, spare: Chain, settings: EvalConfig, chu
 
 
 def chunk_generator(settings: EvalConfig, chunk: int) -> Generator:
-    return seeded("eval", settings.seed, chunk * CHUNK)
+    return seeded("eval", settings.stream, chunk * CHUNK)
 
 
 def evaluation_chunks(task: Task, settings: EvalConfig) -> Iterator[Prompts]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from cotsweep.config.registry import built_in
 from cotsweep.config.section import Section
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, InputError, suggestion
-from cotsweep.config.registry import built_in
 from cotsweep.store import Contents, Request, Store, layout, origins
 from cotsweep.store.overrides import Given, as_list
 from cotsweep.store.schemas import SCHEMAS

@@ -18,6 +18,9 @@ _RISK = [*_CURVE, ("risk", pa.float64()), ("stderr", pa.float64())]
 SCHEMAS = {
     "risks": pa.schema(_RISK),
     "history": pa.schema([*_RISK, ("loss", pa.float64())]),
+    "unfinished": pa.schema(
+        [*_RISK, ("loss", pa.float64()), ("trial_config", pa.string()), ("seconds", pa.float64())]
+    ),
     "blocks": pa.schema([*_CURVE, ("block", pa.int32()), ("risk", pa.float32())]),
     "trials": pa.schema(
         [

@@ -19,6 +19,7 @@ class Job:
     evals: tuple[EvalConfig, ...]
     history: HistoryConfig = field(default_factory=HistoryConfig)
     code: tuple[Source, ...] = ()  # the files of the probes and baselines that `evals` name
+    pause_at: int | None = None  # a step at which to checkpoint and end, for a search to judge
 
     def __post_init__(self) -> None:
         most = self.trial.train.examples

@@ -6,7 +6,14 @@ from typing import Any
 
 from cotsweep.config.registry import DEFAULT_KINDS, Registry, built_in
 from cotsweep.config.section import Section
-from cotsweep.config.settings import SIZES, EvalConfig, HistoryConfig, ModelConfig, TrainConfig
+from cotsweep.config.settings import (
+    DERIVED_KEYS,
+    SIZES,
+    EvalConfig,
+    HistoryConfig,
+    ModelConfig,
+    TrainConfig,
+)
 from cotsweep.config.source import Source
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.trial import read_mode
@@ -54,7 +61,7 @@ class ConfigSchema:
 
     def known(self) -> list[str]:
         fields = (f"{s.prefix}.{name}" for s in self._sections() for name in s.fields())
-        return [key for key in dict.fromkeys([*SPECIAL, *fields]) if key != "eval.code"]
+        return [key for key in dict.fromkeys([*SPECIAL, *fields]) if key not in DERIVED_KEYS]
 
     def check(self, key: str, place: Place) -> str:
         key = "seed" if key == "seeds" else key

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cotsweep.config.registry import Registry
 from cotsweep.config.settings import HistoryConfig
 from cotsweep.errors import Diverged
 from cotsweep.evaluation.curves import Curves
@@ -35,6 +36,7 @@ class Trainer:
         self.compiled_loss = gradients.compile_loss() if compiled else None
         self.listeners: list[events.Listener] = []
         self.history = HistoryConfig()
+        self.registry: Registry | None = None  # of the history's probes
         self.measured_at = -1  # the last step at which risks were measured
         self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)  # since then
         self.recent_loss: Tensor | None = None
@@ -44,14 +46,16 @@ class Trainer:
         for listener in self.listeners:
             listener(event)
 
-    def fit(self, history: HistoryConfig) -> Iterator[None]:
-        """Trains to the last step, and yields wherever it is safe to checkpoint or stop."""
-        self.history = history
-        marks = schedule.history_steps(self.trial.train, history.points)
+    def fit(
+        self, history: HistoryConfig, until: int | None = None, registry: Registry | None = None
+    ) -> Iterator[None]:
+        """Trains to the last step or `until`, and yields where it is safe to checkpoint or stop."""
+        self.history, self.registry, last = history, registry, until or self.trial.train.steps
+        marks = {last, *schedule.history_steps(self.trial.train, history.points)}
         while True:
             if self.step in marks:
                 yield from self._measure()
-            if self.step == self.trial.train.steps:
+            if self.step >= last:
                 return
             began, loss = time.monotonic(), self.train_step()
             self.loss_sum += loss
@@ -105,8 +109,8 @@ class Trainer:
 
     def _measure(self) -> Iterator[None]:
         self.read_loss()
-        curves, probes = Curves(), ["filtered"] if self.history.filtered else []
-        pauses = evaluate(self.model, self.history.evaluation, curves, probes)
+        curves, probes = Curves(), [self.history.probe, "filtered" if self.history.filtered else ""]
+        pauses = evaluate(self.model, self.history.evaluation, curves, probes, self.registry)
         while self.measured_at < self.step and next(pauses, None) is not None:
             yield
         if self.measured_at < self.step:  # or else a checkpoint has finished it meanwhile

@@ -16,6 +16,7 @@ from functools import partial
 
 import torch
 
+from cotsweep.config.registry import with_code
 from cotsweep.engine import gaps
 from cotsweep.engine.progress import Placement, Progress
 from cotsweep.engine.worker import process, results, saved
@@ -41,6 +42,7 @@ class Attempt:
         self.job, self.results, self.placement, self.stop = job, results, placement, stop
         self.store: Store | None = None
         self.trainer: Trainer | None = None  # while it trains
+        self.paused = False
         self.meter, self.pauses = ProgressMeter(job), self._run()
         self.last = Progress(job.id, "waiting")
         self.checkpointed, self.heartbeat = time.monotonic(), -HEARTBEAT_SECONDS
@@ -63,13 +65,15 @@ class Attempt:
                 if self.store:
                     self.store.files.delete(f"running/{self.job.id}.json")
         notes = tuple(warnings.get().getMessage() for _ in range(warnings.qsize()))
-        return dataclasses.replace(self.last, notes=notes)
+        return dataclasses.replace(self.last, notes=notes, scalars=self.meter.take_scalars())
 
     def _work(self, until: float) -> Progress:
         while not self.stop.is_set():
             try:
                 next(self.pauses)
             except StopIteration:
+                if self.paused:
+                    return dataclasses.replace(self.meter.read(), state="paused")
                 return dataclasses.replace(self.meter.read(), state="done", share=1.0)
             if time.monotonic() >= self.checkpointed + self.placement.checkpoint_seconds:
                 self._checkpoint()
@@ -104,6 +108,9 @@ class Attempt:
         evaluated = any(store.has("risks", f"{job.id}-{settings.id}") for settings in job.evals)
         if not (evaluated or store.has("trials", job.id)):
             yield from self._train(job, store, device)
+            self.paused = job.pause_at is not None
+            if self.paused:
+                return
         # Rows come from the stored weights, so that rival workers describe one model.
         began, state = time.monotonic(), saved.final_state(store, job.trial)
         model = saved.model_of(store, job.trial, state).to(device)
@@ -116,11 +123,12 @@ class Attempt:
             log.warning("a GPU was assigned but this torch cannot use it, so the CPU trains")
         if job.trial.train.precision == "bf16" and device.type == "cpu" and not has_bf16():
             log.warning("this processor has no bf16, so train.precision=fp32 would be faster")
-        trainer, recorder = Trainer(job.trial, device), Recorder(job, store)
+        compiled = None if self.placement.compile else False
+        trainer, recorder = Trainer(job.trial, device, compiled), Recorder(job, store)
         recorder.resume(trainer)
         trainer.listeners += [recorder, self.meter]
         self.trainer, self.meter.step = trainer, trainer.step
-        for _ in trainer.fit(job.history):
+        for _ in trainer.fit(job.history, job.pause_at, with_code(*job.code)):
             yield
             if self.trainer is None:
                 return
@@ -129,8 +137,10 @@ class Attempt:
 
     def _evaluate(self, store: Store, step: int, evaluator: results.Evaluator) -> Iterator[None]:
         self.meter.step = step
-        for share in results.write_evaluations(store, self.job, step, evaluator):
+        for share, curves in results.write_evaluations(store, self.job, step, evaluator):
             self.meter.evaluated = share
+            if curves and isinstance(self.job, Job):
+                self.meter.add_curves(curves, f"final_{self.job.evals[0].split}/")
             yield
 
     def _beat(self, progress: Progress) -> Progress:

@@ -1,6 +1,6 @@
 """What listens to a trainer: the record of its history and checkpoints, and the progress meter."""
 
-import dataclasses
+import json
 import logging
 import time
 
@@ -8,8 +8,9 @@ import pyarrow as pa
 import torch
 
 from cotsweep.engine import cost
-from cotsweep.engine.progress import Progress
+from cotsweep.engine.progress import Progress, State
 from cotsweep.engine.worker import saved
+from cotsweep.evaluation.curves import Curves
 from cotsweep.store import Store, lineages, rows
 from cotsweep.store.folder import to_parquet
 from cotsweep.sweep.jobs import BaselineJob, Job
@@ -17,6 +18,7 @@ from cotsweep.training import events
 from cotsweep.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+PUBLISH_SECONDS = 2.0
 
 
 class Recorder:
@@ -26,6 +28,7 @@ class Recorder:
         self.job, self.store, self.checkpoints = job, store, store.checkpoints(job.id)
         self.history: list[pa.Table] = []
         self.saved_step, self.started = 0, time.monotonic()
+        self.published, self.publish_after = 0, self.started + PUBLISH_SECONDS
 
     def resume(self, trainer: Trainer) -> None:
         """Loads the furthest checkpoint on the trial's way, its own or another trial's."""
@@ -46,39 +49,68 @@ class Recorder:
         if isinstance(event, events.RisksMeasured):
             labels = {"trial": self.job.id, "eval": event.settings.id, "step": event.step}
             self.history.append(rows.risk_rows("history", event.curves, loss=event.loss, **labels))
-        if isinstance(event, events.Checkpointed) and event.step != self.saved_step:
-            history = bytearray(to_parquet(pa.concat_tables(self.history)))
-            more = {
-                "history": torch.frombuffer(history, dtype=torch.uint8),
-                "seconds": time.monotonic() - self.started,
-                "transformers": saved.TRANSFORMERS,
-            }
-            self.checkpoints.save(event.step, saved.serialise(event.state | more))
-            self.checkpoints.prune_below(self.saved_step)  # one stays, in case this one is damaged
-            self.saved_step = event.step
+        if isinstance(event, events.LossRead) and time.monotonic() > self.publish_after:
+            self._publish()
+        if isinstance(event, events.Checkpointed):
+            self._save(event)
+            if event.step < self.job.trial.train.steps:
+                self._publish()
+
+    def _save(self, event: events.Checkpointed) -> None:
+        if event.step == self.saved_step:
+            return
+        history = bytearray(to_parquet(pa.concat_tables(self.history)))
+        more = {
+            "history": torch.frombuffer(history, dtype=torch.uint8),
+            "seconds": time.monotonic() - self.started,
+            "transformers": saved.TRANSFORMERS,
+        }
+        self.checkpoints.save(event.step, saved.serialise(event.state | more))
+        self.checkpoints.prune_below(self.saved_step)  # one stays, in case this one is damaged
+        self.saved_step = event.step
+
+    def _publish(self) -> None:
+        """Writes the history so far, for readers who cannot wait for the trial's end."""
+        if len(self.history) > self.published:
+            table = pa.concat_tables(self.history)
+            config, seconds = json.dumps(self.job.trial.config), time.monotonic() - self.started
+            for name, value in {"trial_config": config, "seconds": seconds}.items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            self.store.write_table("unfinished", self.job.id, table)
+            self.published = len(self.history)
+            self.publish_after = time.monotonic() + PUBLISH_SECONDS
 
 
 class ProgressMeter:
-    """Sums events up as a `Progress`, for the runner to pass on to the display and to Tune."""
+    """Sums events up as a `Progress`, which reaches the display, Tune and the trackers."""
 
     def __init__(self, job: Job | BaselineJob) -> None:
         self.job, self.step = job, 0
         self.loss: float | None = None
         self.evaluated: float | None = None  # the share of the evaluations, once they have begun
+        self.scalars: dict[tuple[int, str], float] = {}
 
     def __call__(self, event: events.Event) -> None:
         self.step = event.step
         if isinstance(event, events.LossRead):
-            self.loss = event.loss
+            self.loss = self.scalars[event.step, "loss"] = event.loss
+        if isinstance(event, events.RisksMeasured):
+            self.add_curves(event.curves, "" if event.settings.split == "test" else "validation/")
+
+    def add_curves(self, curves: Curves, prefix: str) -> None:
+        for key, curve in curves.items():
+            name = prefix + key.probe + ("" if key.probe == "composed" else f"_{key.layer}")
+            self.scalars[self.step, f"{name}/mean_risk"] = float(curve.risk[1:].mean())
+            self.scalars[self.step, f"{name}/risk_at_N"] = float(curve.risk[-1])
+
+    def take_scalars(self) -> tuple[tuple[int, str, float], ...]:
+        taken, self.scalars = self.scalars, {}
+        return tuple((step, name, value) for (step, name), value in taken.items())
 
     def read(self) -> Progress:
         job, share = self.job, self.evaluated or 0.0
         if isinstance(job, Job):
             done = cost.training_flops(job.trial, self.step) + share * cost.evaluation_flops(job)
             share = done / cost.job_flops(job)
-        progress = Progress(job.id, "training", self.step, self.loss, share)
-        return (
-            progress
-            if self.evaluated is None
-            else dataclasses.replace(progress, state="evaluating")
-        )
+        state: State = "training" if self.evaluated is None else "evaluating"
+        return Progress(job.id, state, self.step, self.loss, share)

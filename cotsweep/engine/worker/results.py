@@ -22,8 +22,11 @@ Evaluator = Callable[..., Iterator[float]]
 
 def write_evaluations(
     store: Store, job: Job | BaselineJob, step: int, evaluator: Evaluator
-) -> Iterator[float]:
-    """Yields the share done. Rows that are stored stay as they are, for they may be published."""
+) -> Iterator[tuple[float, Curves | None]]:
+    """Yields the share done, with the first evaluation's curves once they are whole.
+
+    Rows that are stored stay as they are, for they may be published.
+    """
     for index, settings in enumerate(job.evals):
         name, curves = f"{job.id}-{settings.id}", Curves()
         kept = {table: gaps.readable(store, table, name) for table in ("blocks", "risks")}
@@ -31,7 +34,7 @@ def write_evaluations(
         if not (wanted := lacking["blocks"] | lacking["risks"]):
             continue
         for share in evaluator(settings, curves, wanted, registry_for(job, settings)):
-            yield (index + share) / len(job.evals)
+            yield (index + share) / len(job.evals), None
         labels = {"trial": job.id, "eval": settings.id, "step": step}
         found = {
             "blocks": rows.block_rows(curves, **labels),
@@ -43,6 +46,8 @@ def write_evaluations(
             if lacking[table]:
                 new = new.filter(compute.field(gaps.name_column(job)).isin(lacking[table]))
                 store.write_table(table, name, pa.concat_tables([kept[table], new]))
+        if index == 0 and not settings.perturbed:
+            yield 1 / len(job.evals), curves
 
 
 def write_task(store: Store, job: BaselineJob) -> None:
@@ -74,3 +79,4 @@ def write_trial(
             seconds=state["seconds"] + more_seconds,
             finished=datetime.datetime.now(datetime.UTC),
         )
+    store.files.delete(f"unfinished/{job.id}.parquet")

@@ -10,7 +10,7 @@ from cotsweep.models.trial import Trial
 
 class StepwiseProbe(Probe):
     def applies(self, trial: Trial, settings: EvalConfig) -> bool:
-        return trial.stepwise and not settings.perturbed
+        return trial.stepwise and not settings.perturbed and settings.split == "test"
 
 
 class Filtered(StepwiseProbe):
