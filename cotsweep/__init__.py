@@ -23,6 +23,7 @@ _HOMES = {
     "load_trials": "store.frames",
     "run": "cli.run",
     "setting": "config.section",
+    "table": "report.tables",
 }
 __all__ = list(_HOMES)
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from cotsweep.evaluation.base import Baseline as Baseline
     from cotsweep.evaluation.base import Probe as Probe
     from cotsweep.models.backbone import Backbone as Backbone
+    from cotsweep.report.tables import table as table
     from cotsweep.store.frames import load as load
     from cotsweep.store.frames import load_history as load_history
     from cotsweep.store.frames import load_trials as load_trials

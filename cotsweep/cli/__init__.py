@@ -23,6 +23,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--gpus-per-trial": dict(type=float, metavar="SHARE", help="of a card (default: by memory)"),
     "--max-concurrent": dict(type=int, metavar="N", help="trials at once (default: all that fit)"),
     "--checkpoint-seconds": dict(type=float, metavar="S", help="between checkpoints (default 30)"),
+    "--track": dict(action="append", default=[], choices=["tensorboard", "wandb", "mlflow"]),
+    "--no-compile": dict(action="store_false", dest="compile", help="train eagerly on a GPU"),
+    "--write": dict(metavar="FILE", help="write the winners as a sweep file"),
     "--checkpoints": dict(action="store_true", help="copy the models too"),
     "--yes": dict(action="store_true", help="do it, and not only show it"),
     "--against": dict(metavar="KEY=VALUE", help="add paired differences from these trials"),
@@ -36,7 +39,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 SELECTING = ["--results", "--scale", "--set"]
 LISTING = [*SELECTING, "--json"]
 LIMITS = ["--cpus-per-trial", "--gpus-per-trial", "--max-concurrent", "--checkpoint-seconds"]
-RUNNING = [*SELECTING, "--runner", "--address", *LIMITS]
+RUNNING = [*SELECTING, "--runner", "--address", "--track", "--no-compile", *LIMITS]
 BENCHING = ["--json", "--seeds", "--patience", "--threads"]
 SWEEPS, JOB = ("SWEEP", "+"), ("JOB", "?")
 
@@ -71,6 +74,8 @@ COMMANDS = {
         [*LISTING, "--against", "--at", "--solved", "--format"],
         SWEEPS,
     ),
+    "best": Command("best", "show each cell's winner of a search", [*LISTING, "--write"], SWEEPS),
+    "doctor": Command("doctor", "say what this machine can do", ["--results", "--json"]),
     "check": Command("check", "find damaged, missing and foreign files", ["--results", "--json"]),
     "rm": Command(
         "remove", "remove what no other sweep uses", [*SELECTING, "--yes"], ("SWEEP_OR_TRIAL", "+")

@@ -18,7 +18,7 @@ from cotsweep.sweep import load_sweeps
 from cotsweep.sweep.names import value_text
 
 SUMMARY_ROWS = 60
-OPTIONS = ("results", "scale", "set", "runner", "address", "train")
+OPTIONS = ("results", "scale", "set", "runner", "address", "train", "track", "compile")
 
 
 def _summarise(plan: RunPlan, outcome: Outcome) -> None:
@@ -82,6 +82,8 @@ def run(
     runner: str = "tune",
     address: str | None = None,
     train: bool = True,
+    track: str | Sequence[str] | None = None,
+    compile: bool = True,
     **limits: float | None,
 ) -> Outcome:
     """Trains what the sweeps lack, evaluates it and draws their figures.

@@ -15,7 +15,7 @@ from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners import cluster as clusters
 from cotsweep.engine.runners.context import Limits, RunContext, check_fits, place, this_machine
 from cotsweep.store import Request, Store
-from cotsweep.sweep.jobs import Job
+from cotsweep.sweep.jobs import BaselineJob, Job
 
 
 @dataclass
