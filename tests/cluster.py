@@ -86,7 +86,7 @@ class Cluster:
         config = {
             "cluster_name": "test",
             "max_workers": 2,
-            "idle_timeout_minutes": 0.1,
+            "idle_timeout_minutes": 0.3,  # long enough for the next test to find them
             "provider": {
                 "type": "external",
                 "module": "fake_nodes.Provider",
@@ -167,7 +167,8 @@ class Cluster:
         for process in [self.head, *self.head.children(recursive=True)]:
             with contextlib.suppress(psutil.Error):
                 words = " ".join(process.cmdline())
-                found += [process] * (part in words and not (without and without in words))
+                if part in words and not (without and without in words):
+                    found.append(process)
         return found
 
     def workers(self):

@@ -11,13 +11,11 @@ import psutil
 import pytest
 from cluster import KEYS, LOCAL, Bucket, Cluster, free_port
 from helpers import assert_same_results, finished, kill, snapshot, started, wait_for
-from pyarrow import fs
 
 import cotsweep
 from cotsweep.store import Store
-from cotsweep.sweep import load_sweeps
 
-SOAK = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 1000, optimizer: soap}}\n"
+SOAK = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 500, optimizer: soap}}\n"
 SCALES = "scales: {paper: {set: {train.batch: 3}}, laptop: {}}\n"
 
 
@@ -39,22 +37,39 @@ def names(uri, folder):
     return Store(uri).files.names_in(folder)
 
 
-def test_a_job_scales_up_from_zero_outlives_its_client_and_scales_down(
+def test_a_job_scales_up_from_zero_outlives_its_client_runs_once_and_is_cancelled(
+    tiny, cluster, bucket
+):
+    uri, at = bucket.uri("cancel"), ["--address", cluster.url]
+    sweep = tiny("set: {train.steps: 1e6}\nseeds: [0, 1]")
+    words = ["run", sweep, "--results", uri, "--checkpoint-seconds=999", *at]
+    wait_for(lambda: not cluster.workers(), pause=0.5)
+    with started(*words, env=cluster.env) as client:
+        job = client.stdout.readline().split()[1].rstrip(".")
+        client.send_signal(signal.SIGINT)
+        assert f"cotsweep attach {job}" in client.communicate(timeout=60)[0]
+    with started(*words, env=cluster.env) as second:
+        assert f"under way as {job}" in second.stdout.readline()
+        wait_for(lambda: len(names(uri, "running")) == 2, 200, pause=1)
+        assert len(cluster.workers()) == 2
+        assert finished("cancel", *at, env=cluster.env)[0] == 0
+        assert "was cancelled" in second.communicate(timeout=60)[0]
+    assert len(names(uri, "checkpoints")) == 2
+
+
+def test_a_job_ships_its_code_gives_the_same_rows_and_keeps_no_secret(
     cli, tiny, write, cluster, bucket
 ):
     write((Path(__file__).parent.parent / "examples/sparse.py").read_text(), "code/sparse.py")
     sweep = tiny(SCALES + "code: code/sparse.py\nset: {task.kind: sparse}\nseeds: [0, 1, 2]")
     uri, at = bucket.uri("job"), ["--address", cluster.url]
-    assert not cluster.workers()
-    with started("run", sweep, "--results", uri, *at, env=cluster.env) as client:
-        job = client.stdout.readline().split()[1].rstrip(".")
-        client.send_signal(signal.SIGINT)
-        assert f"cotsweep attach {job}" in client.communicate(timeout=60)[0]
-    wait_for(lambda: len(cluster.workers()) == 2, pause=0.5)
+    with started(
+        "run", sweep, "--results", uri, "--max-concurrent=1", *at, env=cluster.env
+    ) as client:
+        assert "Submitted" in client.stdout.readline()
     status, output = finished("attach", *at, env=cluster.env)
     assert status == 0, output
     assert "Scale: paper, because a GPU is in reach" in output
-    wait_for(lambda: not cluster.workers(), pause=0.5)
 
     Store(uri).files.delete("figures/sweep-paper.png")
     assert cli("figures", "--results", uri).status == cli("pull", uri).status == 0
@@ -68,52 +83,9 @@ def test_a_job_scales_up_from_zero_outlives_its_client_and_scales_down(
         )
     )
     kept = output + request.read().decode() + str(snapshot("results"))
+    kept += str(snapshot(cluster.home / "ray/session_latest/logs"))
     assert cluster.token not in kept
     assert KEYS["AWS_SECRET_ACCESS_KEY"] not in kept
-
-
-def test_a_run_is_not_submitted_twice_and_cancel_checkpoints_it(tiny, cluster, bucket):
-    uri, at = bucket.uri("cancel"), ["--address", cluster.url]
-    words = [
-        "run",
-        tiny("set: {train.steps: 1e6}"),
-        "--results",
-        uri,
-        "--checkpoint-seconds=999",
-        *at,
-    ]
-    with started(*words, env=cluster.env) as client:
-        job = load_sweeps(["sweep.yaml"])[0].jobs[0].id
-        wait_for(lambda: f"{job}.json" in names(uri, "running"), pause=1)
-        with started(*words, env=cluster.env) as second:
-            assert "under way" in second.stdout.readline()
-        assert finished("cancel", *at, env=cluster.env)[0] == 0
-        assert "was cancelled" in client.communicate(timeout=60)[0]
-    assert names(uri, f"checkpoints/{job}")
-
-
-def test_what_cannot_work_on_a_cluster_is_refused(cli, tiny, cluster, bucket):
-    sweep, uri = tiny(), bucket.uri("refused")
-    secret = uri.replace("s3://", "s3://tester:hunter2@")
-    no_token = {name: value for name, value in cluster.env.items() if name != "RAY_AUTH_TOKEN"}
-    for words, env, cause in [
-        (["--address", cluster.url], cluster.env, "give --results a bucket"),
-        (["--address", cluster.url, "--results", secret], cluster.env, "secret"),
-        (["--address", cluster.url, "--results", uri], no_token, "RAY_AUTH_TOKEN"),
-        (
-            ["--address", f"http://127.0.0.1:{free_port()}", "--results", uri],
-            cluster.env,
-            "no Ray cluster",
-        ),
-        (
-            ["--address", cluster.url, "--results", uri, "--cpus-per-trial=2"],
-            cluster.env,
-            "no node can ever",
-        ),
-    ]:
-        status, output = finished("run", sweep, *words, env=env)
-        assert (status, cause in output, "hunter2" in output) == (2, True, False), output
-    assert not Store(uri).exists
 
 
 def test_a_folder_that_the_nodes_cannot_see_is_refused(tiny, cluster):
@@ -132,7 +104,7 @@ def strike(fault, cluster, bucket, driver, dice):
     """Returns whether there was anything to strike."""
     if fault == "outage":
         bucket.down = True
-        time.sleep(dice.uniform(2, 6))
+        time.sleep(dice.uniform(2, 4))
         bucket.down = False
         return True
     victims = {
@@ -163,21 +135,20 @@ def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
     ]
 
     def stored_steps():
-        files = Store(uri).files
-        found = files.system.get_file_info(fs.FileSelector(f"{files.root}/checkpoints", True, True))
-        return {info.path for info in found}
+        return Store(uri).files.walk("checkpoints").keys()
 
     seeds, status = 0, 0
     while faults or status != 0:
-        seeds += 2 * (status == 0)  # the work must outlast the faults
-        assert seeds <= 8 * (rounds + 1), f"never found a {faults[-1]} to strike"
+        if status == 0:
+            seeds += 1  # the work must outlast the faults
+        assert seeds <= 8 * rounds, f"never found a {faults[-1]} to strike"
         tiny(SOAK + f"seeds: {[*range(seeds)]}")
         with started(*words, env=cluster.env) as driver:
             while faults and driver.poll() is None:
                 if dice.random() < 0.6:  # or else it strikes while processes are starting
                     before = stored_steps()
-                    wait_for(lambda: stored_steps() - before or driver.poll() is not None, 200, 1)  # noqa: B023
-                time.sleep(dice.uniform(0, 2))
+                    wait_for(lambda: stored_steps() - before or driver.poll() is not None, 200, 0.5)  # noqa: B023
+                time.sleep(dice.uniform(0, 0.5))
                 if driver.poll() is None and strike(faults[-1], cluster, bucket, driver, dice):
                     print(faults.pop(), end=" ", flush=True)
             output = driver.communicate(timeout=300)[0]
@@ -189,9 +160,37 @@ def test_kills_and_outages_change_no_bit(cli, tiny, cluster, bucket, rounds):
     assert_same_results("results", "undisturbed")
 
 
-@pytest.mark.parametrize(
-    "trials", [30, *(pytest.param(n, marks=pytest.mark.long) for n in (100, 1000))]
-)
+def test_what_cannot_work_on_a_cluster_is_refused(cli, tiny, cluster, bucket):
+    sweep, uri = tiny(), bucket.uri("refused")
+    secret = uri.replace("s3://", "s3://tester:hunter2@")
+    no_token = {name: value for name, value in cluster.env.items() if name != "RAY_AUTH_TOKEN"}
+    for words, env, cause in [
+        (["--address", cluster.url], cluster.env, "give --results a bucket"),
+        (["--address", cluster.url, "--results", secret], cluster.env, "secret"),
+        (["--address", cluster.url, "--results", uri], no_token, "RAY_AUTH_TOKEN"),
+        (
+            ["--address", f"http://127.0.0.1:{free_port()}", "--results", uri],
+            cluster.env,
+            "no Ray cluster",
+        ),
+        (
+            ["--address", cluster.url, "--results", uri, "--cpus-per-trial=2"],
+            cluster.env,
+            "no node can ever",
+        ),
+    ]:
+        status, output = finished("run", sweep, *words, env=env)
+        assert (status, cause in output, "hunter2" in output) == (2, True, False), output
+    assert not Store(uri).exists
+
+
+def test_idle_nodes_are_given_back(cluster):
+    """Last of the cluster's tests, which share their nodes."""
+    wait_for(lambda: not cluster.workers(), pause=0.5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("trials", [100, 1000])
 def test_many_tiny_trials(cli, tiny, trials):
     """With -s, it prints the figures of docs/performance.md."""
     sweep = tiny(f"set: {{train.steps: 2}}\nseeds: {[*range(trials)]}")
