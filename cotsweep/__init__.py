@@ -23,19 +23,19 @@ _HOMES = {
     "load_trials": "store.frames",
     "run": "cli.run",
     "setting": "config.section",
-    "table": "report.tables",
+    "table": "cli.table:load_table",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from cotsweep.cli.run import run as run
+    from cotsweep.cli.table import load_table as table  # noqa: F401
     from cotsweep.config.section import setting as setting
     from cotsweep.engine.worker import load_model as load_model
     from cotsweep.errors import InputError as InputError
     from cotsweep.evaluation.base import Baseline as Baseline
     from cotsweep.evaluation.base import Probe as Probe
     from cotsweep.models.backbone import Backbone as Backbone
-    from cotsweep.report.tables import table as table
     from cotsweep.store.frames import load as load
     from cotsweep.store.frames import load_history as load_history
     from cotsweep.store.frames import load_trials as load_trials
@@ -44,7 +44,8 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(importlib.import_module(f"cotsweep.{_HOMES[name]}"), name)
+        module, _, there = _HOMES[name].partition(":")
+        return getattr(importlib.import_module(f"cotsweep.{module}"), there or name)
     if not name.startswith("_") and importlib.util.find_spec(f"cotsweep.{name}"):
         return importlib.import_module(f"cotsweep.{name}")
     raise AttributeError(f"module 'cotsweep' has no attribute '{name}'")

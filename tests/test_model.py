@@ -163,6 +163,19 @@ def test_risks_are_squared_errors_over_d_on_the_true_query(perturbation):
         assert curves["model", probe, layer].risk == pytest.approx(expected.numpy(), rel=1e-3)
 
 
+@torch.no_grad()
+def test_a_tied_and_copying_start_carries_a_wide_step_from_read_in_to_read_out():
+    size = ModelConfig(layers=2, heads=4, width=64, init="tuned", tied=0.3, copying=0.4)
+    model = ChainModel(Trial(task=ReluMlp(k=32), model=size))
+    attention = model.backbone.h[1].attn
+    through = attention.c_attn.weight[:, 128:] @ attention.c_proj.weight
+    torch.testing.assert_close(through[16:, 16:], 0.4 * torch.eye(48), atol=1e-5, rtol=0)
+    carried = model.read_out["step"].weight @ through.T @ model.read_in["step"].weight
+    torch.testing.assert_close(carried / carried[0, 0], torch.eye(32), atol=1e-5, rtol=0)
+    weights = trace(model.eval(), model.sample(8, 20))[0][1].mean(0)
+    assert weights[:, 30:].max() < 0.1  # no head starts on the filtering pattern
+
+
 def test_the_tuned_start_looks_back_whatever_the_content():
     model = ChainModel(Trial(model=ModelConfig(layers=2, heads=4, width=64, init="tuned")))
     first, second = (weights.mean(0) for weights in trace(model.eval(), model.sample(8, 20))[0])

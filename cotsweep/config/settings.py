@@ -25,13 +25,15 @@ class ModelConfig(Section):
     shared_steps: bool = True  # one read-in and one read-out for all steps between x and y
     init: Literal["gpt2", "tuned"] = "gpt2"
     lookback: int = setting(2, low=0)  # with the tuned init: heads that start looking back
+    tied: float = setting(0.0, low=0, added=True)  # read-outs start as this times their read-ins
+    copying: float = setting(0.0, low=0, added=True)  # later blocks' attention starts as this copy
 
     def settle(self) -> None:
         if self.width % self.heads:
             message = f"model.width {self.width} is not a multiple of model.heads {self.heads}"
             self.refuse(message, "width", "heads")
         if self.init == "gpt2":
-            self.reset("lookback")
+            self.reset("lookback", "tied", "copying")
         elif self.width < 8:
             self.refuse("model.init 'tuned' needs a model.width of at least 8", "init", "width")
         else:
@@ -74,6 +76,8 @@ class TrainConfig(Section):
     stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
     grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
     grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
+    # What stage_ends, grow_dims and grow_rank are shares of; 0 stands for train.steps.
+    curriculum_steps: int = setting(0, low=0, added=True)
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
     noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
 
@@ -88,11 +92,17 @@ class TrainConfig(Section):
             self.assign(curriculum="none")
         if self.curriculum != "staged":
             self.reset("stage_lengths", "stage_ends")
+            if not (self.grow_dims or self.grow_rank):
+                self.reset("curriculum_steps")
         if len(self.stage_lengths) != len(self.stage_ends):
             message = "train.stage_lengths and train.stage_ends must be equally long"
             self.refuse(message, "stage_lengths", "stage_ends")
         if list(self.stage_ends) != sorted(self.stage_ends):
             self.refuse("train.stage_ends must not fall", "stage_ends")
+
+    @property
+    def curriculum_span(self) -> int:
+        return self.curriculum_steps or self.steps
 
 
 @dataclass(frozen=True, kw_only=True)

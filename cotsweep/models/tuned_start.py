@@ -45,6 +45,26 @@ def _look_back(attention: GPT2Attention, index: int, head: int, frequencies: Ten
     output[:, :dims] = 0
 
 
+def _tie(read_in: nn.Module, read_out: nn.Module, gain: float, d: int, position_dims: int) -> None:
+    """Makes a step's read-in orthogonal, and its read-out the transpose.
+
+    A wide step must pass from one to the other, and at random they are slow to line up.
+    """
+    if isinstance(read_in, nn.Linear) and isinstance(read_out, nn.Linear):
+        content, widths = read_in.weight[position_dims:], read_in.in_features
+        basis = nn.init.orthogonal_(torch.empty_like(content))
+        content.copy_(basis * READ_IN_STD * math.sqrt(max(content.shape) / d))
+        read_out.weight[:, position_dims:] = gain * math.sqrt(d / widths) * basis.T
+
+
+def _copy(attention: GPT2Attention, gain: float, position_dims: int) -> None:
+    """Makes value times output `gain` times the identity. Where heads look is left to chance."""
+    basis = nn.init.orthogonal_(torch.empty_like(attention.c_proj.weight))
+    attention.c_attn.weight[:, -len(basis) :] = BLOCK_GAIN * basis
+    attention.c_proj.weight.copy_(gain / BLOCK_GAIN * basis.T)
+    attention.c_proj.weight[:, :position_dims] = 0
+
+
 def _linear_layers(layers: nn.Module) -> list[nn.Linear]:
     return [layer for layer in layers.children() if isinstance(layer, nn.Linear)]
 
@@ -71,3 +91,7 @@ def start_tuned(trial: Trial, gpt2: GPT2Model, read_in: nn.Module, read_out: nn.
             matrix.normal_(std=BLOCK_GAIN / math.sqrt(size.width))
     for index in range(size.lookback):
         _look_back(gpt2.h[0].attn, index, head, frequencies)
+    for name, layer in read_out.named_children() if size.tied else ():
+        _tie(read_in.get_submodule(name), layer, size.tied, trial.task.d, 2 * waves)
+    for block in gpt2.h[1:] if size.copying else ():
+        _copy(block.attn, size.copying, 2 * waves)

@@ -20,7 +20,8 @@ def stages(train: TrainConfig) -> list[tuple[int, int]]:
     if train.curriculum == "staged":
         shares = zip(train.stage_ends, train.stage_lengths, strict=True)
         ends = [
-            (round(end * train.steps), max(1, round(n * train.examples)) + 1) for end, n in shares
+            (round(end * train.curriculum_span), max(1, round(n * train.examples)) + 1)
+            for end, n in shares
         ]
     found, start = [], 0
     for end, examples in [*ends, (train.steps, most)]:
@@ -42,7 +43,7 @@ def live_dims(trial: Trial, step: int) -> int:
 
     They grow slowly at first: a model that has not begun to learn at two seldom begins at more.
     """
-    d, span = trial.task.d, trial.train.grow_dims * trial.train.steps
+    d, span = trial.task.d, trial.train.grow_dims * trial.train.curriculum_span
     if step >= span or d <= FIRST_DIMS:
         return d
     return FIRST_DIMS + int((d - FIRST_DIMS) * (step / span) ** 2)
@@ -55,7 +56,7 @@ def live_rank(trial: Trial, step: int) -> int:
     random, it teaches it for every coordinate.
     """
     d, train = trial.task.d, trial.train
-    start, end = train.grow_dims * train.steps, train.grow_rank * train.steps
+    start, end = train.grow_dims * train.curriculum_span, train.grow_rank * train.curriculum_span
     if not start <= step < end:
         return d
     first = min(d, max(FIRST_DIMS, math.ceil(d / 2)))
@@ -83,6 +84,7 @@ SCHEDULE_FIELDS = (
     "stage_ends",
     "grow_dims",
     "grow_rank",
+    "curriculum_steps",
 )
 
 
@@ -100,7 +102,12 @@ def same_until(a: TrainConfig, b: TrainConfig, steps: int) -> bool:
         ends = list(itertools.accumulate(length for length, _ in stages(train)))
         changes = [end for end in ends if end < steps]
         lengths = [prompt_examples(train, step) for step in [0, *changes]]
-        return changes, lengths, train.grow_dims * train.steps, train.grow_rank * train.steps
+        return (
+            changes,
+            lengths,
+            train.grow_dims * train.curriculum_span,
+            train.grow_rank * train.curriculum_span,
+        )
 
     undecayed = all(
         train.steps - (steps - 1) >= max(1, train.decay * train.steps) for train in (a, b)
