@@ -91,7 +91,7 @@ def start_tuned(trial: Trial, gpt2: GPT2Model, read_in: nn.Module, read_out: nn.
             matrix.normal_(std=BLOCK_GAIN / math.sqrt(size.width))
     for index in range(size.lookback):
         _look_back(gpt2.h[0].attn, index, head, frequencies)
-    for name, layer in read_out.named_children() if size.tied else ():
-        _tie(read_in.get_submodule(name), layer, size.tied, trial.task.d, 2 * waves)
+    for name, output in read_out.named_children() if size.tied else ():
+        _tie(read_in.get_submodule(name), output, size.tied, trial.task.d, 2 * waves)
     for block in gpt2.h[1:] if size.copying else ():
         _copy(block.attn, size.copying, 2 * waves)
