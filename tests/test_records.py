@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shlex
 import shutil
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import cotsweep
 from cotsweep.engine.records import find_records, request_for, stale_note
-from cotsweep.store import Store
+from cotsweep.store import Store, lineages
 from cotsweep.sweep import load_sweeps
 
 
@@ -168,6 +169,7 @@ def test_figures_say_when_code_was_edited_without_running_it(cli):
 
 
 def test_suggested_commands_work_as_printed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("cotsweep.cli.figures.render", lambda run: ("figure.png", ""))
     scales = "scales: {laptop: {set: {train.steps: 2}}, tiny: {set: {train.steps: 3}}}\n"
     file, results = sweep_file(tmp_path / "my files/it's.yaml", more=scales), tmp_path / "a b"
     record(file, results, scale="paper")  # as written, though no --scale would mean laptop
@@ -194,3 +196,27 @@ def test_later_fields_load_and_foreign_files_are_skipped():
         assert len(cotsweep.load(sweep="stored")) == len(before)
     said = " ".join(str(warning.message) for warning in caught)
     assert all(name in said for name in ("LAPTOP", "package.json", "conflicted copy"))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_later_column_is_kept_and_a_later_lineage_is_passed_over():
+    shutil.copytree(ROOT / "tests/release", ".", dirs_exist_ok=True)
+    store, before = Store("results"), cotsweep.load()
+    rows = store.read_file("risks", name := store.names("risks")[0])
+    store.write_table("risks", name, rows.append_column("median", rows["risk"]))
+    assert cotsweep.load().drop(columns="median").equals(before)
+    trial = next(j.trial for j in load_sweeps(["stored.yaml"])[0].jobs if j.id[:4] == "6dd4")
+    longer = dataclasses.replace(trial, train=dataclasses.replace(trial.train, steps=99))
+    (note,) = Path("results/lineages").glob(f"*/{trial.id}.json")
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"later": 1}))
+    assert lineages.ancestors(store, longer) == []
+
+
+def test_a_sweep_with_diverged_trials_is_drawn_and_no_rerun_is_advised(cli, monkeypatch):
+    shutil.copytree(ROOT / "tests/release/results", "results")
+    monkeypatch.setattr("cotsweep.cli.figures.render", lambda run: ("figure.png", ""))
+    for cause, advised in (("diverged: the loss turned nan", False), ("out of memory", True)):
+        Store("results").note_failure("7bc1a4c1fc70302b", cause)
+        _, out, err = cli("figures")
+        assert "Figure:" in out
+        assert ("cotsweep run" in err) == advised

@@ -1,13 +1,14 @@
-"""`cotsweep pull`: copy a results folder's tables, usually from a bucket to this machine."""
+"""`cotsweep pull`: merge another results folder, such as a bucket's or a colleague's, into one."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from cotsweep.cli.console import count
 from cotsweep.errors import InputError
-from cotsweep.store import Store
+from cotsweep.store import Store, layout
 from cotsweep.store.files import is_uri
+from cotsweep.store.merge import merge
 
+# The folders that hold no trial's own row, as the first release grouped them.
 WRITTEN_ONCE = ("evals", "code", "blocks", "risks", "history")
 REWRITTEN = ("requests", "claims", "attention", "readouts")
 
@@ -27,31 +28,19 @@ def pull(places: Sequence[str], results: str, checkpoints: bool) -> int:
     source, target = map(Store, _ends(places, results))
     if source.files.location == target.files.location:
         raise InputError("name the folder to pull from, as in: cotsweep pull s3://bucket/results")
-    # Listed first and copied last: a trial that ends meanwhile must not arrive without its rows.
-    owners = {folder: source.require().files.names_in(folder) for folder in ("tasks", "trials")}
-    folders = [*WRITTEN_ONCE, *REWRITTEN]
-    if checkpoints:
-        for parent in ("checkpoints", "lineages"):
-            folders += [f"{parent}/{name}" for name in source.files.names_in(parent)]
-    # Likewise, risks are written after their blocks and settings, so they are listed before them.
-    listed = {name: source.files.names_in(name) for name in dict.fromkeys(["risks", *folders])}
-    target.create()
-
-    def copy(name: str) -> int:
-        try:
-            target.files.write(name, content := source.files.read(name))
-        except FileNotFoundError:
-            return 0  # a checkpoint that a running trial has pruned
-        return len(content)
-
-    sizes: list[int] = []
-    with ThreadPoolExecutor(16) as pool:
-        for folder in [*folders, *owners]:
-            present = () if folder in REWRITTEN else target.files.names_in(folder)
-            names = sorted({*(listed | owners)[folder]} - {*present})
-            sizes += pool.map(copy, [f"{folder}/{name}" for name in names])
+    merged = merge(source, target, checkpoints)
+    for fault in dict.fromkeys(merged.skipped):
+        layout.warn(f"not copied: {source.files.describe(str(fault))}")
     print(
-        f"Copied {count(len(sizes), 'file')} ({sum(sizes) / 1e6:.1f} MB) to {target.files.label}."
+        f"Copied {count(len(merged.copied), 'file')} ({sum(merged.copied.values()) / 1e6:.1f} MB) "
+        f"from {source.files.label} to {target.files.label}."
     )
-    print(f"Draw them with: cotsweep figures --results {target.files.label}")
-    return 0
+    for record in merged.renamed:
+        print(f"Both have a sweep '{record.sweep}', with other trials. Theirs is {record.label}.")
+    if merged.kept:
+        print(
+            f"Both trained {count(len(merged.kept), 'trial')}, such as {min(merged.kept)[:8]}. "
+            f"{target.files.label} keeps its own, and takes none of the other's files for these."
+        )
+    print(f"Draw them with: {target.command('figures')}")
+    return 1 if any(fault.problem == "damaged" for fault in merged.skipped) else 0

@@ -63,7 +63,9 @@ def _matching(
 ) -> list[Request]:
     # `run` takes any --scale for a file that defines none.
     found = [r for r in records if scale in (None, r.scale)] or [
-        r for r in records if r.origin and not r.origin.has_scales
+        r
+        for r in records
+        if r.scale == AS_WRITTEN and r.origin and r.origin.hashes and not r.origin.has_scales
     ]
     return [record for record in found if not overrides or record.has_set(overrides)]
 
@@ -151,6 +153,16 @@ def find_records(
     if messages:
         raise InputError("\n".join(messages))
     return found
+
+
+def stored_records(store: Store, name: str) -> list[Request]:
+    """The records of a sweep, a file or a list of sweeps, as they were stored."""
+    path = bundled.sweep_path(name) if name in bundled.sweep_names() else Path(name).expanduser()
+    names = [name]
+    if os.path.isfile(path) and "sweeps" in origins.top_level(path):
+        names = [str(file) for file in _member_files(path)]
+    records = store.requests()
+    return [r for one in names for r in origins.named(records, one, store.files, by_figure=False)]
 
 
 def _code_files(file: Path, seen: frozenset[Path] = frozenset()) -> list[Path]:

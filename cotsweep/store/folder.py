@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-import re
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -99,14 +99,8 @@ class Store:
         self.files.write(name, json.dumps(content, indent=1).encode() + b"\n")
 
     def paths(self, folder: str) -> list[str]:
-        """Everything in one of the folders, foreign files included."""
-        found = [f"{folder}/{name}" for name in self.files.names_in(folder)]
-        if folder not in ("checkpoints", "lineages"):
-            return found
-        inner = {path: re.fullmatch(f"{folder}/{layout.ID}", path) for path in found}
-        return [
-            path for parent in found for path in (self.paths(parent) if inner[parent] else [parent])
-        ]
+        """Every file in one of the folders, foreign ones included."""
+        return list(self.files.walk(folder))
 
     def _warn_foreign(self, path: str) -> None:
         layout.warn(f"{self.files.describe(path)} is not one of cotsweep's files, and is skipped")
@@ -200,9 +194,10 @@ class Store:
         for path in [*request.figure_paths, request.path]:
             self.files.delete(path)
 
-    def requests(self) -> list[Request]:
-        """Oldest first."""
-        found = self._parsed("requests", Request.parse).values()
+    def requests(self, quiet: bool = False) -> list[Request]:
+        """Oldest first. Bad files are skipped, with a warning unless `quiet`."""
+        with warnings.catch_warnings(action="ignore") if quiet else contextlib.nullcontext():
+            found = self._parsed("requests", Request.parse).values()
         return sorted((origins.located(r, self.files) for r in found), key=lambda r: r.time)
 
     def notes(self, folder: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Finds the damaged, missing and foreign files of a results folder. It changes nothing."""
 
 import dataclasses
+import functools
 import io
 import json
 import tokenize
@@ -87,16 +88,23 @@ def examine(path: str, content: bytes) -> tuple[Fault | None, list[str]]:
     return None, []
 
 
-def _companions(paths: Collection[str]) -> Iterable[str]:
+def is_sound(store: Store, path: str) -> bool:
+    return examine(path, store.files.read(path))[0] is None
+
+
+def _companions(store: Store, paths: Collection[str]) -> Iterable[str]:
     """The files that were written before these, going by names alone."""
     finished = {layout.ids_in(p)[0] for p in paths if p.startswith(("trials/", "tasks/"))}
-    evaluated = set()
+    evaluated, listed = set(), set(paths)
+    # Blocks alone are what an interrupted removal leaves, and matter only to a sweep that asks.
+    asked = functools.cache(lambda: {p for r in store.requests(quiet=True) for p in r.wanted()})
     for path in paths:
         folder, _, name = path.partition("/")
         owner, evaluation = layout.ids_in(path)
         if folder == "trials":
             yield f"history/{name}"
-        if folder == "risks" or (folder == "blocks" and owner in finished):
+        alone = folder == "blocks" and owner in finished and f"risks/{name}" not in listed
+        if folder == "risks" or (alone and (owner, evaluation) in asked()):
             evaluated.add(owner)
             yield from (f"risks/{name}", f"blocks/{name}", f"evals/{evaluation}.parquet")
     yield from (f"risks/{owner}-*.parquet" for owner in finished - evaluated)
@@ -135,7 +143,7 @@ def faults(store: Store, owners: Collection[str] | None = None) -> list[Fault]:
         except FileNotFoundError:
             return Fault(path, "missing", *layout.ids_in(path))
 
-    needed = set(_companions(ours))
+    needed = set(_companions(store, ours))
     for path, (fault, named) in zip(ours, store.each(look_at, ours), strict=True):
         if fault:
             found[path] = fault

@@ -190,7 +190,9 @@ def with_free_name(request: Request, taken: Collection[str]) -> Request:
     return next(one for one in renamed if one.slug.lower() not in lowered)
 
 
-def named(records: Sequence[Request], name: str, files: Files) -> list[Request]:
+def named(
+    records: Sequence[Request], name: str, files: Files, by_figure: bool = True
+) -> list[Request]:
     """The records of a sweep's name, or else of a file, a record's name or a figure."""
     if found := [record for record in records if record.sweep == name]:
         return found
@@ -201,5 +203,5 @@ def named(records: Sequence[Request], name: str, files: Files) -> list[Request]:
     return (
         [record for record in records if record.slug == name]
         or [record for record in records if record.source == name]
-        or [record for record in records if record.figure == name]
+        or [record for record in records if by_figure and record.figure == name]
     )
