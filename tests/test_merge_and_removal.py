@@ -156,9 +156,7 @@ def test_removal_spares_other_sweeps_and_may_be_interrupted(pool, going, staying
         planned().apply(store)
         assert faults(store) == []
         assert cotsweep.load(f"{top}/a", sweep="staying").equals(before)
-        assert (
-            len(store.names("trials")) == len(store.paths("checkpoints")) == len(staying)
-        )
+        assert len(store.names("trials")) == len(store.paths("checkpoints")) == len(staying)
 
 
 def test_rm_shows_first_and_then_leaves_nothing(cli, released):
@@ -179,6 +177,13 @@ def test_rm_spares_what_runs_or_is_shared(cli, pool):
     store.files.delete(f"running/{first}.json")
     cli("rm", first[:8], "--yes")
     assert first not in store.names("trials")
+
+
+def test_rm_takes_a_list_of_sweeps(cli):
+    cli("pull", ROOT / "examples/fast-results", "results")
+    assert cli("rm", "paper", "--yes").status == 0
+    assert {record.sweep for record in Store("results").requests()} == {"headline", "longer"}
+    assert faults(Store("results")) == []
 
 
 def test_rm_refuses_unknown_names_and_unreadable_records(cli, released):

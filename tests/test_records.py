@@ -188,6 +188,7 @@ def test_later_fields_load_and_foreign_files_are_skipped():
     before, stored = cotsweep.load(), Path("results/requests/stored.json")
     stored.write_text(json.dumps(json.loads(stored.read_text()) | {"later": 1, "colour": 2}))
     shutil.copy(stored, "results/requests/stored-LAPTOP.json")
+    Path("results/requests/folder.json").mkdir()
     Path("results/requests/package.json").write_text("[1]")
     for table in ("trials", "risks", "evals"):
         first = min(Path("results", table).iterdir())

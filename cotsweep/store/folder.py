@@ -107,11 +107,12 @@ class Store:
 
     def _listed(self, folder: str, suffix: str) -> list[str]:
         names = []
-        for name in self.files.names_in(folder):
-            if name.endswith(suffix) and layout.belongs(f"{folder}/{name}"):
+        for path in self.paths(folder):
+            name = path.removeprefix(f"{folder}/")
+            if name.endswith(suffix) and "/" not in name and layout.belongs(path):
                 names.append(name.removesuffix(suffix))
             elif suffix in name:
-                self._warn_foreign(f"{folder}/{name}")
+                self._warn_foreign(path)
         return names
 
     def names(self, table: str) -> list[str]:

@@ -97,9 +97,9 @@ def origin_of(file: Path, reads: Iterable[Path], files: Files) -> Origin:
 def locate(request: Request, files: Files) -> Path | None:
     """The record's sweep file, if it can be found from here."""
     origin, typed = request.origin, Path(request.source)
+    if not (origin and origin.place) and request.source in bundled.sweep_names():
+        return bundled.sweep_path(request.source)  # a record of the first release
     if origin is None:
-        if request.source in bundled.sweep_names():
-            return bundled.sweep_path(request.source)
         return typed if os.path.isfile(typed) else None
     stored = _followed(origin.path, Path(files.root)) if origin.path else typed
     if origin.place.startswith(BUNDLED):
