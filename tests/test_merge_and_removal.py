@@ -132,9 +132,9 @@ def test_pull_mends_damage_and_never_copies_it(cli, released):
     risks, blocks = (f"{table}/{FINISHED}-{EVAL}.parquet" for table in ("risks", "blocks"))
     for path in (f"copy/{risks}", f"results/{blocks}", "results/trials/notes.parquet"):
         Path(path).write_bytes(b"PAR1")
-    with pytest.warns(UserWarning, match="not copied"):
-        assert cli("pull", "results", "copy").status == 0
-        assert cli("pull", "results", "new").status == 1
+    status, _, err = cli("pull", "results", "copy")
+    assert status == 0 and "not copied: results/trials/notes.parquet is foreign" in err
+    assert cli("pull", "results", "new").status == 1
     assert faults(Store("copy")) == []
     assert Store("copy").checkpoints(UNFINISHED).newest_first()
     assert [str(fault) for fault in faults(Store("new"))] == [f"{blocks} is missing"]
@@ -190,8 +190,7 @@ def test_rm_refuses_unknown_names_and_unreadable_records(cli, released):
     assert "did you mean 'stored'" in cli("rm", "storde", "--yes").err
     assert cli("rm", "stored", "--scale", "fast", "--yes").status == 2
     Path("results/requests/other.json").write_text('{\n "sweep": "oth')
-    with pytest.warns(UserWarning, match="other.json is damaged"):
-        assert "what its sweep uses is unknown" in cli("rm", "stored", "--yes").err
+    assert "what its sweep uses is unknown" in cli("rm", "stored", "--yes").err
     assert len(released.names("trials")) == 3
 
 
@@ -215,10 +214,13 @@ def test_check_says_what_mends_each_fault(cli, released):
     assert cli("check").status == 0
     Path(f"results/risks/{FINISHED}-{EVAL}.parquet").write_bytes(b"PAR1")
     assert "from the checkpoint: cotsweep run stored.yaml" in cli("check").out
+    assert (cli("run", "stored.yaml").status, cli("check").status) == (0, 0)
+    Path(f"results/risks/{FINISHED}-{EVAL}.parquet").write_bytes(b"PAR1")
     shutil.rmtree("results/checkpoints")
     status, out, _ = cli("check", "--json")
     damaged, foreign = json.loads(out)["faults"]
     assert (status, damaged["rebuildable"], foreign["problem"]) == (1, False, "foreign")
+    assert cli(*shlex.split(damaged["command"])[1:]).status == cli("check").status == 0
 
 
 @pytest.mark.filterwarnings("ignore:left out")

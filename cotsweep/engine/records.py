@@ -85,7 +85,9 @@ def _as_it_stands(
 
     own = [record for record in records if origins.closeness(record, file, store.files)]
     found = [
-        r if r.origin and r.origin.hashes and not origins.edited(r, file) else afresh(r.scale, r.overrides)
+        r
+        if r.origin and r.origin.hashes and not origins.edited(r, file)
+        else afresh(r.scale, r.overrides)
         for r in _matching(own, scale, overrides)
     ]
     if not found:  # it was never run, but other files may have asked for all its trials
