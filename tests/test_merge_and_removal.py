@@ -220,7 +220,10 @@ def test_check_says_what_mends_each_fault(cli, released):
     status, out, _ = cli("check", "--json")
     damaged, foreign = json.loads(out)["faults"]
     assert (status, damaged["rebuildable"], foreign["problem"]) == (1, False, "foreign")
-    assert cli(*shlex.split(damaged["command"])[1:]).status == cli("check").status == 0
+    released.record(dataclasses.replace(released.requests()[0], sweep="other", time=0))
+    for command in damaged["command"].split(" && "):
+        assert cli(*shlex.split(command)[1:]).status == 0
+    assert cli("check").status == 0 and released.has("trials", FINISHED)
 
 
 @pytest.mark.filterwarnings("ignore:left out")

@@ -56,7 +56,8 @@ def _remedy(store: Store, fault: Fault, records: Sequence[Request], bad: set[str
         return Remedy("run rebuilds it", command, rebuildable=True)
     if has_model:
         return Remedy("run rebuilds it from the checkpoint", command, rebuildable=True)
-    return Remedy("the trial has no sound checkpoint here, so run must train it again", command)
+    retrain = f"{store.command('rm', owner, '--yes')} && {command}"
+    return Remedy("it has no sound checkpoint here, so the trial must train again", retrain)
 
 
 def check(results: str, as_json: bool) -> int:

@@ -30,10 +30,9 @@ def scale_last_run(store: Store, sources: Sequence[str | Path]) -> str | None:
 
 def request_for(sweep: Sweep, store: Store) -> Request:
     names = trial_names([job.trial for job in sweep.jobs])
-    labels = getattr(sweep, "labels", {})
     trials = [
         {
-            **labels.get(job.id, {}),
+            **sweep.labels.get(job.id, {}),
             "id": job.id,
             "name": name,
             "evals": [e.id for e in job.evals],

@@ -65,10 +65,22 @@ def _unshared_settings(store: Store, inventory: Inventory, going: Collection[str
     return sorted((freed - needed) & {*inventory.sizes})
 
 
+def _must_retrain(
+    store: Store, inventory: Inventory, trial: str, records: Sequence[Request]
+) -> bool:
+    """Whether a finished trial lacks rows, and the checkpoint to make them from."""
+    if any(health.is_sound(store, path) for path in inventory.of(trial, "checkpoints")):
+        return False
+    asked = {e for record in records for owner, e in record.wanted() if owner == trial}
+    lacking = any(f"risks/{trial}-{e}.parquet" not in inventory.sizes for e in asked)
+    return lacking or any(fault.owner for fault in health.faults(store, [trial]))
+
+
 def plan_removal(store: Store, records: Sequence[Request], trials: Collection[str]) -> Removal:
     """These records and trials, less what another sweep uses or a worker is busy with.
 
-    A trial that is named goes though one sweep uses it. That sweep then lacks it.
+    A trial that is named goes though one sweep uses it, or though several do if only training
+    again can complete it. Those sweeps then lack it.
     """
     slugs = {record.slug for record in records}
     others = [record for record in _every_record(store) if record.slug not in slugs]
@@ -79,9 +91,11 @@ def plan_removal(store: Store, records: Sequence[Request], trials: Collection[st
             users.setdefault(owner, set()).add(record.slug if record.variant else record.sweep)
     for owner in sorted({*trials}.union(*(record.owners for record in records))):
         sweeps = users.get(owner, set())
+        if owner in trials and (len(sweeps) == 1 or _must_retrain(store, inventory, owner, others)):
+            sweeps = set()
         if owner in busy:
             removal.spared[owner] = "running"
-        elif len(sweeps) > 1 or (sweeps and owner not in trials):
+        elif sweeps:
             removal.spared[owner] = f"used by {', '.join(sorted(sweeps))}"
         elif owner in inventory.owners:
             removal.owners.append(owner)
