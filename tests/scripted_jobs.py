@@ -15,7 +15,7 @@ from cotsweep.engine.runners import context
 from cotsweep.store import Store
 from cotsweep.system import machine
 
-ORDER = ["diverges", "plain", "spoils", "cannot-start", "crashes", "never-fits", "needs-half"]
+ORDER = ["diverges", "plain", "spoils", "cannot-start", "crashes", "needs-a-card"]
 
 
 @dataclasses.dataclass
@@ -53,7 +53,7 @@ class Attempt:
             "diverges": "diverged at step 3",
             "spoils": "AcceleratorError: device-side assert",
         }
-        if self.job == "never-fits" or (self.job == "needs-half" and self.share < 0.5):
+        if self.job == "needs-a-card" and self.share < 1:
             causes[self.job] = "OutOfMemoryError: CUDA out of memory"
         cause = causes.get(self.job, "")
         return Progress(self.job, "failed" if cause else "done", cause=cause)

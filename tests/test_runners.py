@@ -16,7 +16,8 @@ import pytest
 from cluster import KEYS, Bucket
 from helpers import ROOT, snapshot
 
-from cotsweep.engine.progress import Placement
+from cotsweep.engine.progress import Placement, Progress
+from cotsweep.engine.runners.context import Limits, QueuedJob, RunContext
 from cotsweep.engine.runners.launch import PackedJob, run_packed
 from cotsweep.store import Store
 from cotsweep.system import machine
@@ -65,7 +66,7 @@ def run(request, tmp_path_factory):
 def test_a_worker_is_retired_after_a_failure_but_not_after_divergence(run):
     assert run.of("diverges", "pid") == run.of("plain", "pid") == run.of("spoils", "pid")
     later = [start["pid"] for start in run.starts[2:]]
-    assert len(later) == len(set(later)) == 9
+    assert len(later) == len(set(later)) == 7
     assert run.ends("spoils") == ["AcceleratorError: device-side assert"]
 
 
@@ -82,14 +83,21 @@ def test_a_job_that_keeps_crashing_fails_and_the_rest_finish(run):
     (cause,) = run.ends("crashes")
     assert cause == run.failures["crashes"]["cause"]
     assert re.match(r"its process died 2 times at step 0 \((exit status 9|.*[Ww]orker.*)\)", cause)
-    assert run.ends("plain") == run.ends("needs-half") == ["done"]
+    assert run.ends("plain") == run.ends("needs-a-card") == ["done"]
 
 
 def test_running_out_of_gpu_memory_doubles_the_share_up_to_a_card(run):
-    assert (run.of("needs-half", "share"), run.ends("needs-half")) == ([0.3, 0.6], ["done"])
-    assert run.of("never-fits", "share") == [0.3, 0.6, 1]
-    assert run.of("never-fits", "assigned") in ([0.3, 0.6, 1], [None] * 3)  # by Ray, if any
-    assert run.ends("never-fits") == ["OutOfMemoryError: CUDA out of memory"]
+    assert run.of("needs-a-card", "share") == [0.3, 0.6, 1]
+    assert run.of("needs-a-card", "assigned") in ([0.3, 0.6, 1], [None] * 3)  # by Ray, if any
+    assert run.ends("needs-a-card") == ["done"]
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_running_out_of_memory_on_a_whole_card_or_on_none_is_final(share):
+    reports, failed = [], Progress("job", "failed", cause="OutOfMemoryError: CUDA out of memory")
+    context = RunContext([], Store("results"), Limits(), reports.append, print)
+    assert context.report_or_retry(QueuedJob(None, Placement(gpus=share)), failed) is None
+    assert reports == [failed]
 
 
 def test_a_worker_keeps_to_its_cores_and_its_card(run):
