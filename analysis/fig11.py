@@ -9,12 +9,12 @@ from cotsweep.report.selection import Selection, levels, pick
 
 
 def data(run: Selection) -> pd.DataFrame:
-    alone = pick(run.risks, probe="per_layer")
+    per_layer = pick(run.risks, probe="per_layer")
     # Layer 1 is the same problem at every k, so one task's solver stands for all.
-    solver = pick(alone, {"task.k": levels(alone, "task.k")[0]}, layer=1)
+    solver = pick(per_layer, {"task.k": levels(per_layer, "task.k")[0]}, layer=1)
     return pd.concat(
         [
-            plots.split("a", pick(alone, predictor="model", layer=1), "task.k"),
+            plots.split("a", pick(per_layer, predictor="model", layer=1), "task.k"),
             plots.lines(
                 "a",
                 pick(solver, predictor="relu_descent_centred"),
@@ -22,10 +22,10 @@ def data(run: Selection) -> pd.DataFrame:
                 dash="dashed",
             ),
             plots.lines("a", pick(solver, predictor="bayes"), "Bayes limit", dash="dotted"),
-            plots.split("b", pick(alone, predictor="model", layer=2), "task.k"),
+            plots.split("b", pick(per_layer, predictor="model", layer=2), "task.k"),
             plots.split(
                 "b",
-                pick(alone, predictor="least_squares"),
+                pick(per_layer, predictor="least_squares"),
                 "task.k",
                 "{}, least sq.",
                 dash="dashed",

@@ -9,8 +9,8 @@ from cotsweep.report.selection import Selection, levels, pick
 
 
 def data(run: Selection) -> pd.DataFrame:
-    composed, alone = (pick(run.models, probe=probe) for probe in ("composed", "per_layer"))
-    first, second = pick(alone, layer=1), pick(alone, layer=2)
+    composed, per_layer = (pick(run.models, probe=probe) for probe in ("composed", "per_layer"))
+    first, second = pick(per_layer, layer=1), pick(per_layer, layer=2)
     *narrow, wide = (f"k = {k}" for k in levels(composed, "task.k"))
     overlay = pd.concat(
         [
@@ -18,11 +18,11 @@ def data(run: Selection) -> pd.DataFrame:
             plots.split("a", second, "task.k", "{}, layer 2", dash="dashed"),
         ]
     )
-    laid_over = [*(f"{k}, layer 1" for k in narrow), f"{wide}, layer 2"]
+    chosen = [*(f"{k}, layer 1" for k in narrow), f"{wide}, layer 2"]
     return pd.concat(
         [
             plots.split("a", composed, "task.k"),
-            overlay[overlay["series"].isin(laid_over)],
+            overlay[overlay["series"].isin(chosen)],
             plots.split("b", first, "task.k"),
             plots.split("c", second, "task.k"),
         ]

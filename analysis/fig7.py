@@ -8,7 +8,7 @@ from cotsweep.report import plots
 from cotsweep.report.selection import Selection, levels, pick
 
 RED = plots.COLORS[3]
-HALFWAY = 0.35  # between the 0.6 and 0.1 that bound a drop
+HALFWAY = 0.35  # a drop goes from a risk of 0.6 to 0.1, and is marked halfway
 DROP = "a layer drops"
 
 
@@ -18,7 +18,7 @@ def data(run: Selection) -> pd.DataFrame:
     parts = [plots.by_shown_steps("a", pick(early, probe="composed"), x="step")]
     full = pick(one_shot, mode="cot_io")
     drops = []
-    for layer in levels(full, "layer"):
+    for layer in levels(pick(full, probe="per_layer"), "layer"):
         panel, rows = f"b{layer}", pick(full, layer=layer)
         own = plots.lines(panel, pick(rows, probe="per_layer"), "all steps true", "step", color=RED)
         filtered = pick(rows, probe="filtered")
@@ -32,10 +32,10 @@ def draw(data: pd.DataFrame) -> Figure:
     # The layers are shown until well after the last has dropped; the CSV has all of training.
     all_dropped = len(drops) == data["panel"].nunique() - 1
     until = max(data["x"].max() / 10, 2 * drops.max()) if all_dropped else data["x"].max()
-    lines, drops = data[(data["series"] != DROP) & (data["x"] <= until)], drops.unique()
+    lines = data[(data["series"] != DROP) & (data["x"] <= until)]
     figure, axes = plots.panels(data, "Figure 7. When each layer is learned, and if it filters")
     first_tenth = lines["x"][lines["panel"] == "a"].max()
-    for index, step in enumerate(sorted(drops[drops <= first_tenth])):
+    for index, step in enumerate(sorted({*drops[drops <= first_tenth]})):
         axes["a"].axvline(step, color="0.5", linestyle=":", label=None if index else DROP)
     for panel in axes:
         title = "composed, first tenth of training" if panel == "a" else f"layer {panel[1:]}"

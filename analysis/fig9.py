@@ -12,7 +12,9 @@ def data(run: Selection) -> pd.DataFrame:
     parts = []
     for layer, (left, right) in {1: ("a", "b"), 2: ("c", "d")}.items():
         parts.append(plots.by_d_and_k(left, pick(run.models, probe="per_layer", layer=layer)))
-        parts.append(plots.by_d_and_k(right, pick(run.models, {"task.only_layer": layer})))
+        parts.append(
+            plots.by_d_and_k(right, pick(run.models, {"task.only_layer": layer}, probe="composed"))
+        )
     return pd.concat(parts)
 
 

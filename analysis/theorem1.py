@@ -11,7 +11,7 @@ STEPS = "eval.descent_steps"
 
 
 def data(run: Selection) -> pd.DataFrame:
-    built = pick(run.risks, predictor="theorem1")
+    built = pick(run.risks, predictor="theorem1", probe="composed")
     most = {STEPS: levels(built, STEPS)[-1]}
     parts = []
     for (task, rows), color in zip(built.groupby("trial", sort=False), plots.COLORS, strict=False):

@@ -93,8 +93,12 @@ def world(figure, flaws):
                     pd.DataFrame({"n": 1, "step": STEPS, "risk": risk, "stderr": 1e-4, **labels})
                 )
     rows = pd.concat(risks, ignore_index=True)
-    listed = [{"id": trial, "name": trial} for trial in rows["trial"].unique()]
+    listed = [
+        {"id": trial, "name": trial, "evals": ["e"], "baselines": "b"}
+        for trial in rows["trial"].unique()
+    ]
     run = Selection(None, Request(figure, figure, "paper", [], figure, 0, listed))
+    run.stored, run.diverged = run.request.wanted(), set()
     run.risks, run.history = rows, pd.concat(history) if history else None
     run.blocks = rows.merge(pd.DataFrame({"block": range(BLOCKS)}), how="cross")
     return run
@@ -121,6 +125,15 @@ def test_models_that_cannot_be_compared_decide_nothing(column, value, reason):
     finding = claims.judge_one(claims.CLAIMS[2], {"fig3": run})
     assert finding.verdict == "inconclusive"
     assert reason in finding.reason
+
+
+def test_a_partial_sweep_is_not_judged_and_a_diverged_model_decides_nothing():
+    run = world("fig3", [None])
+    run.diverged = set(run.risks["trial"])
+    finding = claims.judge_one(claims.CLAIMS[2], {"fig3": run})
+    assert (finding.verdict, "has diverged" in finding.reason) == ("inconclusive", True)
+    run.stored.pop()
+    assert claims.judge_one(claims.CLAIMS[2], {"fig3": run}).verdict == "not run"
 
 
 def test_the_interval_over_blocks_has_its_textbook_width():

@@ -1,44 +1,20 @@
+import dataclasses
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import ROOT
 
 import cotsweep
-
-PANELS = {
-    1: "a",
-    2: "ab",
-    3: "abc",
-    4: "abcd",
-    5: "abcd",
-    6: "ab",
-    7: ["a", *(f"b{i}" for i in range(1, 7))],
-    8: "ab",
-    9: "abcd",
-    10: "abc",
-    11: "ab",
-}
-
-
-@pytest.mark.parametrize("number", PANELS)
-def test_each_figure_has_its_panels_as_png_pdf_and_csv(smoke_paper, number):
-    path = smoke_paper / "figures" / f"fig{number}-smoke"
-    assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
-    assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-    numbers = pd.read_csv(path.with_suffix(".csv"))
-    assert set(numbers["panel"]) == set(PANELS[number])
-    assert numbers["risk"].between(numbers["low"], numbers["high"]).all()
-
-
-def test_figure_4_plots_the_stored_risks(smoke_paper):
-    numbers = pd.read_csv(smoke_paper / "figures/fig4-smoke.csv").query("series == 'CoT-I'")
-    risks = cotsweep.load(smoke_paper, sweep="fig4")
-    curve = risks.query("mode == 'cot_i' and `model.size` == '3/4/32'").sort_values("n")
-    assert list(numbers.query("panel == 'd'")["risk"]) == pytest.approx(list(curve["risk"]))
-    assert numbers.query("x == '3/4/32'")["risk"].item() == pytest.approx(curve["risk"][1:].mean())
+from cotsweep.report.plots import generic
+from cotsweep.report.plots.captions import caption
+from cotsweep.report.plots.render import render, script
+from cotsweep.report.selection import Selection
+from cotsweep.store import Store
 
 
 def test_a_script_runs_alone(smoke_paper):
@@ -98,4 +74,117 @@ def test_perturbed_prompts_are_never_shown_or_judged_as_the_papers_figure(cli):
     cli("run", "fig3", "--scale=smoke", "--set=eval.input_scale=2")
     (numbers,) = Path("results/figures").glob("*.csv")
     assert set(pd.read_csv(numbers)["title"]) == {"input_scale = 2"}
-    assert "17 not run" in cli("report").out
+    assert "deciding check" not in cli("report").out
+    assert set(pd.read_parquet("results/claims")["verdict"]) == {"not run"}
+
+
+def run_of(sweep="sweep", results="results"):
+    store = Store(results)
+    return Selection(store, next(r for r in store.requests() if r.sweep == sweep))
+
+
+def lose(run, *names):
+    for trial in (trial for trial in run.request.trials if trial["name"] in names):
+        Path(run.store.files.root, f"trials/{trial['id']}.parquet").unlink()
+
+
+def test_the_trials_that_did_not_fail_are_drawn_and_the_figure_names_the_rest(
+    cli, tiny, monkeypatch
+):
+    cli("run", tiny("grid: {task.k: [1, 2]}\nseeds: [0, 1, 2]"))
+    lose(run_of(), "cot_io k=2 seed=0", "cot_io k=2 seed=2")
+    figures = []
+    monkeypatch.setattr(
+        generic, "draw", lambda data, draw=generic.draw: figures.append(draw(data)) or figures[-1]
+    )
+    note = render(run_of())[1]
+    assert note == "Missing: cot_io k=2 seed=0; cot_io k=2 seed=2."
+    assert note in [text.get_text() for text in figures[0].texts]
+    numbers = pd.read_csv("results/figures/sweep.csv")
+    assert dict(numbers.groupby("series")["seeds"].max()) == {"k = 1": 3, "k = 2": 1}
+    lose(run_of(), "cot_io k=2 seed=1")
+    assert set(generic.data(run_of())["series"]) == {"k = 1", "Bayes limit"}
+
+
+def test_a_bundled_figure_with_a_gap_falls_back_and_its_claims_are_not_judged(cli, smoke_paper):
+    shutil.copytree(smoke_paper, "results")
+    for record in Path("results/requests").iterdir():
+        if not record.name.startswith("fig4-"):
+            record.unlink()
+    lose(run_of("fig4"), "icl size=1/1/8")
+    assert "2 not run" in cli("report").out
+    numbers = pd.read_csv("results/figures/fig4-smoke.csv").query("series != 'Bayes limit'")
+    assert len(numbers.groupby(["panel", "series"])) == 8
+    assert set(numbers["note"]) == {"Missing: icl size=1/1/8."}
+
+
+def test_a_diverged_trial_is_named_and_flattens_nothing(cli, tiny):
+    cli("run", tiny("grid: {train.lr: [0.001, 1000]}"))
+    assert cotsweep.load("results")["risk"].max() > 1e6
+    numbers = pd.read_csv("results/figures/sweep.csv")
+    assert set(numbers["series"]) == {"lr = 0.001", "Bayes limit"}
+    assert set(numbers["note"]) == {"Diverged, and left out: cot_io lr=1000.0."}
+    assert numbers["high"].max() < 100
+    lose(run_of(), "cot_io lr=0.001")
+    assert "Diverged" in render(run_of())[1]
+    assert pd.read_csv("results/figures/sweep.csv").empty
+
+
+def test_the_figure_says_who_got_the_tuned_start(cli, tiny):
+    cli("run", tiny("grid:\n  mode, model.init: [[icl, gpt2], [cot_i, tuned], [cot_io, tuned]]"))
+    run = run_of()
+    *others, last = run.request.trials
+    request = dataclasses.replace(run.request, trials=[*others, last | {"start": "read-ins"}])
+    assert caption(Selection(run.store, request)).endswith(
+        "The models start differently. No tuned start: icl init=gpt2. "
+        "Tuned start with look-back heads: cot_i init=tuned. "
+        "Tuned start for the read-ins and read-outs only: cot_io init=tuned."
+    )
+    alone = caption(Selection(run.store, dataclasses.replace(request, trials=request.trials[2:])))
+    assert alone.endswith("prompts. Tuned start for the read-ins and read-outs only.")
+
+
+def test_titles_name_no_field_that_has_no_effect(cli, tiny):
+    idle = "set: {train.matrix_lr: 0.001, train.noise: 0.1}\n"
+    cli("run", tiny(idle + "grid: {mode: [icl, cot_io], train.optimizer: [adam, muon]}"))
+    titles = set(pd.read_csv("results/figures/sweep.csv")["title"])
+    assert titles == {"optimizer = adam", "optimizer = muon"}
+
+
+def test_a_list_that_only_some_trials_use_tells_those_apart(cli, tiny):
+    stages = "train.curriculum: [none, staged], train.stage_ends: [[0.1, 0.5], [0.2, 0.5]]"
+    cli("run", tiny(f"grid: {{{stages}}}"))
+    numbers = pd.read_csv("results/figures/sweep.csv").query("series != 'Bayes limit'")
+    assert set(numbers["series"] + " " + numbers["title"].fillna("")) == {
+        "curriculum = none ",
+        "curriculum = staged stage_ends = [0.1,0.5]",
+        "curriculum = staged stage_ends = [0.2,0.5]",
+    }
+
+
+def add_own_rows(store, owners):
+    """Stores a user's baseline or probe beside each curve, with ten times its risk."""
+    for table in ("risks", "blocks", "history"):
+        for name in (name for name in store.names(table) if name[:16] in owners):
+            stored = store.read_table(table, [name])
+            rows = stored.to_pandas()
+            own = rows[rows["predictor"].isin(["model", "ridge"])].eval("risk = risk * 10")
+            more = [own.assign(predictor="mine")] if table != "history" else []
+            more.append(own.query("probe == 'composed'").assign(probe="peek", layer=0))
+            both = pd.concat([*more, rows])
+            store.write_table(table, name, pa.Table.from_pandas(both, stored.schema, False))
+
+
+def test_users_baselines_and_probes_change_no_figure_but_the_general_plot(smoke_paper):
+    shutil.copytree(smoke_paper, "results")
+    sweeps = ("fig7", "fig9", "fig11", "fig3")
+    owners = {owner for name in sweeps for owner, _ in run_of(name).request.wanted()}
+    add_own_rows(Store("results"), owners)
+    for name in sweeps[:3]:
+        before, after = (run_of(name, folder) for folder in (smoke_paper, "results"))
+        pd.testing.assert_frame_equal(script(name).data(after), script(name).data(before))
+        assert caption(after) == caption(before)
+    ridge = run_of("fig3").risks.query("predictor == 'ridge' and probe == 'composed'")
+    own = generic.data(run_of("fig3")).query("series == 'mine, k = 8'")  # a task for each curve
+    assert list(own["risk"]) == pytest.approx(list(10 * ridge.query("`task.k` == 8")["risk"]))
+    assert set(generic.data(run_of("fig7"))["series"]) >= {"mine", "Bayes limit"}

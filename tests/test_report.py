@@ -1,10 +1,15 @@
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import TINY
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+
+import cotsweep
 
 
 def test_claims_whose_trials_are_missing_are_not_run(cli):
@@ -13,7 +18,25 @@ def test_claims_whose_trials_are_missing_are_not_run(cli):
     verdicts = pd.read_parquet("results/claims").groupby("claim")["verdict"].first()
     assert list(verdicts.index) == list(range(1, 18))
     assert list(verdicts.index[verdicts != "not run"]) == [3, 4, 5, 6]
-    assert (ended.status, "13 not run" in ended.out) == (0, True)
+    shown = [line.split()[0] for line in ended.out.splitlines() if line[:1].isdigit()]
+    assert (ended.status, shown) == (0, ["3", "4", "5", "6"])
+
+
+def test_a_users_sweeps_get_no_claims_and_each_of_one_name_its_own_figure_and_table(cli, write):
+    for folder, mode in {"a": "icl", "b": "cot_io"}.items():
+        cli("run", write(f"{TINY}grid: {{mode: [{mode}]}}", f"{folder}/mine.yaml"))
+    ended = cli("report")
+    assert (ended.status, "not run" in ended.out) == (0, False)
+    page = Path("results/report.html").read_text("utf-8")
+    assert "claim-" not in page
+    sections = page.split("<figure")[1:]
+    for section, folder, mode in zip(sections, "ab", ("icl", "cot_io"), strict=True):
+        risks = cotsweep.load("results").query(
+            f"mode == '{mode}' and probe == 'composed' and n > 0"
+        )
+        assert f"<h3>mine ({folder}/mine.yaml)</h3>" in section
+        assert f">{risks['risk'].mean():.3f} ± " in section
+    assert len({re.search('base64,([^"]+)', section)[1] for section in sections}) == 2
 
 
 @pytest.fixture

@@ -19,17 +19,13 @@ from cotsweep.cli.table import load_table
 from cotsweep.report import formats, tables
 from cotsweep.report.intervals import t_quantile
 from cotsweep.report.selection import Selection
-from cotsweep.store import Request, Store
+from cotsweep.store import Store
 
 # From the printed tables of Student's t, by degrees of freedom.
 T = {1: 12.706205, 2: 4.302653, 3: 3.182446, 4: 2.776445, 9: 2.262157, 19: 2.093024}
 T |= {30: 2.042272, 120: 1.979930, 1000: 1.962339}
+pytestmark = pytest.mark.filterwarnings("ignore:some results")
 GRID = "grid: {mode: [icl, cot_io], task.k: [1, 2]}\nseeds: [0, 1, 2]\n"
-
-
-@dataclasses.dataclass(frozen=True)
-class Searched(Request):
-    search: dict | None = None
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +131,7 @@ def test_missing_seeds_are_shown_and_one_seed_has_an_interval_over_prompts(grid,
     status, out, err = cli("table", "grid", "--against", "mode=icl")
     for words in ("1 (2 missing)", "0 (3 missing)", "(shared seeds: 1)", "over blocks of prompts"):
         assert words in out
-    assert (status, "cotsweep run grid.yaml" in err) == (0, True)
+    assert (status, "cotsweep run " in err) == (0, True)
 
 
 def test_examples_needed_is_never_averaged_over_the_seeds_that_got_there(grid, cli):
@@ -169,6 +165,13 @@ def test_a_diverged_seed_is_counted_and_left_out(grid, cli):
     assert "2 (1 diverged)" in cli("table", "grid").out
 
 
+def test_a_seed_that_failed_by_diverging_is_not_called_missing(grid, cli):
+    Store("results").note_failure(trial("icl", 1, 2), "diverged: the loss is nan")
+    lose("icl", 1, 2)
+    status, out, err = cli("table", "grid")
+    assert (status, "2 (1 diverged)" in out, err) == (0, True, "")
+
+
 def test_fields_without_effect_neither_name_a_row_nor_keep_it_from_its_reference(cli, tiny):
     axes = "mode: [icl, cot_io], train.noise: [0.1, 0.2], eval.input_scale: [1, 2]"
     cli("run", tiny(f"grid: {{{axes}}}"))
@@ -193,7 +196,7 @@ def test_a_searchs_winners_are_paired_whatever_was_searched(grid):
         if entry["name"].startswith(("icl k=1", "cot_io k=2"))
     ]
     search = {"keys": ["task.k"], "samples": [{"cell": c} for c in ("icl", "cot_io", "cot_i")]}
-    searched = Searched(**vars(request) | {"trials": winners, "search": search})
+    searched = dataclasses.replace(request, trials=winners, search=search)
     rows = tables.frame([Selection(store, searched)], "mode=icl").set_index("config")
     assert list(rows.index) == ["icl k=1", "cot_io k=2", "cot_i (no winner)"]
     gaps = [risks("cot_io", 2, seed)[4] - risks("icl", 1, seed)[4] for seed in range(3)]

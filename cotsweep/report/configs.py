@@ -13,7 +13,7 @@ from cotsweep.errors import InputError, suggestion
 from cotsweep.models.trial import NO_MODEL, read_mode
 from cotsweep.report.fields import config_columns, effective, plain_number, with_tied, without_seed
 from cotsweep.report.scores import Curve
-from cotsweep.report.selection import Selection
+from cotsweep.report.selection import Selection, last_layer
 from cotsweep.sweep.names import value_text
 
 
@@ -35,7 +35,7 @@ def _stored(run: Selection) -> Iterator[tuple[int, dict[str, object], Curve]]:
     asked = rows["trial"].isin([trial["id"] for trial in run.request.trials])
     rows = rows[asked & (~trained | (rows["predictor"] == "model"))].sort_values("n", kind="stable")
     keys = ["trial", "eval", "predictor"]
-    rows = rows[rows["layer"] == rows.groupby(keys)["layer"].transform("max")]
+    rows = last_layer(rows)
     risks = {key: risk.to_numpy() for key, risk in rows.groupby(keys)["risk"]}
     heads = rows.drop_duplicates(keys)
     active = effective(heads)[config_columns(heads)].to_dict("records")
@@ -89,7 +89,7 @@ def configs_of(run: Selection) -> list[Config]:
         unknown = [f"eval {evaluation[:8]}"] if len(entry["evals"]) > 1 else []
         asked = eval_words.get(evaluation, unknown)
         if not (curves := stored[f"{entry['id']}-{evaluation}"]):
-            missing.append((found, " ".join([name, *asked])))
+            missing.append((found, " ".join([name, *asked]), entry["id"]))
         for seed, fields, curve in curves:
             label = " ".join([_name(name, fields, run.searched), *asked])
             config = found.setdefault(repr(fields), Config(label, fields))
@@ -97,9 +97,13 @@ def configs_of(run: Selection) -> list[Config]:
                 config.diverged += 1
             else:
                 config.curves[seed] = curve
-    for found, label in missing:  # with two configs of one name, neither can claim it
+    for found, label, trial in missing:  # with two configs of one name, neither can claim it
         key = next(iter(found)) if len(found) == 1 else ""
-        found.setdefault(key, Config(label)).missing += 1
+        config = found.setdefault(key, Config(label))
+        if trial in run.diverged:
+            config.diverged += 1
+        else:
+            config.missing += 1
     won = {entry.get("cell") for entry in run.request.trials}
     cells = dict.fromkeys(s["cell"] for s in run.search.get("samples", ()) if s["cell"] not in won)
     configs = [config for found in by_name.values() for config in found.values()]

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pandas as pd
 
 from cotsweep.config.section import Section
@@ -19,11 +20,14 @@ TIED = {
     "task.widths": ("task.k", "task.depth"),
     **dict.fromkeys(SHAPE, ("model.size",)),
 }
+# Fields that cotsweep may set by itself, and the sections that it goes by.
+SET_BY = {"model.shared_steps": ("mode", "task"), "train.own_embeddings": ("backbone",)}
 
 
 def config_columns(frame: pd.DataFrame) -> list[str]:
-    """The mode and the dotted fields, without the seed and the hashes of users' code."""
-    return [name for name in frame if name == "mode" or ("." in name and ".code" not in name)]
+    """The mode and the dotted fields, without the seed and what describes users' code."""
+    dotted = (name for name in frame if name == "mode" or "." in name)
+    return [name for name in dotted if not name.endswith((".code", ".hooks"))]
 
 
 def varying(frame: pd.DataFrame) -> list[str]:
@@ -37,6 +41,11 @@ def varying(frame: pd.DataFrame) -> list[str]:
 def plain_number(value: object) -> object:
     """Undoes what a column with gaps does to whole numbers."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def group_keys(frame: pd.DataFrame, columns: Iterable[str]) -> list[np.ndarray]:
+    """For `groupby`, which is unsure of columns that mix tuples and gaps. Gaps come last."""
+    return [pd.factorize(frame[c], sort=True, use_na_sentinel=False)[0] for c in columns]
 
 
 def with_tied(keys: Iterable[str]) -> set[str]:
@@ -86,9 +95,8 @@ def effective(frame: pd.DataFrame) -> pd.DataFrame:
         usual = frame["model.heads"].clip(upper=ModelConfig.lookback)
         if (frame["model.lookback"].isna() | (frame["model.lookback"] == usual)).all():
             frame["model.lookback"] = float("nan")
-    if "model.shared_steps" in frame:  # the mode and the task may have set it
-        task = [name for name in config_columns(frame) if name.startswith("task.")]
-        choices = configs.groupby(["mode", *task], dropna=False)["model.shared_steps"].nunique()
-        if choices.max() <= 1:
-            frame["model.shared_steps"] = float("nan")
+    for key in SET_BY.keys() & {*frame}:
+        causes = [name for name in config_columns(frame) if name.split(".")[0] in SET_BY[key]]
+        if frame.groupby(group_keys(frame, causes))[key].nunique().max() <= 1:
+            frame[key] = float("nan")
     return frame

@@ -1,7 +1,7 @@
 """The rows that one sweep asked for, and ways to pick among them, for figures and claims."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pandas as pd
@@ -40,9 +40,15 @@ def levels(frame: pd.DataFrame, column: str, count: int | None = None) -> list[A
 
 
 def along(frame: pd.DataFrame, column: str) -> pd.DataFrame:
-    """The models that differ from the commonest shape in this one of its three numbers alone."""
+    """The models that vary in `column` (layers, heads or width) and are usual in the other two."""
     models = frame.drop_duplicates("trial")
     return pick(frame, {other: models[other].mode()[0] for other in SHAPE if other != column})
+
+
+def last_layer(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each predictor's rows for y, should it report on earlier layers too."""
+    deepest = frame.groupby(["trial", "eval", "predictor"])["layer"].transform("max")
+    return frame[frame["layer"] == deepest]
 
 
 def shown_steps(frame: pd.DataFrame) -> pd.Series:
@@ -51,6 +57,18 @@ def shown_steps(frame: pd.DataFrame) -> pd.Series:
         raise Mismatch("it is about modes that output their steps, which cot_i does not")
     named = frame["mode"].replace("icl", "cot_1").str.removeprefix("cot_")
     return pd.to_numeric(named, errors="coerce").fillna(frame["task.depth"]).astype(int)
+
+
+def titles(requests: Sequence[Request]) -> list[str]:
+    """Each sweep's name, with its file or its record where another ran alike under that name."""
+
+    def title(own: Request) -> str:
+        alike = [r for r in requests if (r.sweep, r.scale) == (own.sweep, own.scale)]
+        sources = [r.source for r in alike if r.has_set(own.overrides)]
+        where = own.source if sources.count(own.source) == 1 else own.slug
+        return own.sweep if len(sources) == 1 else f"{own.sweep} ({where})"
+
+    return [title(request) for request in requests]
 
 
 class Selection:
@@ -70,7 +88,21 @@ class Selection:
 
     @functools.cached_property
     def diverged(self) -> set[str]:
-        return health.diverged(self.store, [trial["id"] for trial in self.request.models])
+        """The trials that finished with a risk that had blown up, or that failed by doing so."""
+        trials, lacking = {t["id"] for t in self.request.models}, {o for o, _ in self.missing()}
+        failures = self.store.notes("failures") if lacking else {}
+        failed = {t for t, failure in failures.items() if failure["cause"].startswith("diverged")}
+        return health.diverged(self.store, trials) | (failed & lacking & trials)
+
+    @property
+    def is_partial(self) -> bool:
+        return not self.stored or len(self.stored) < len(self.request.wanted())
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether anything that the sweep is about is stored, beside its models' baselines."""
+        asked = {trial["id"] for trial in self.request.models or self.request.trials}
+        return any(owner in asked for owner, _ in self.stored)
 
     def without_diverged(self) -> "Selection":
         return Selection(self.store, self.request, self.diverged) if self.diverged else self
@@ -78,7 +110,7 @@ class Selection:
     @property
     def search(self) -> dict[str, Any]:
         """The record of the sweep's search; empty if it has none."""
-        return getattr(self.request, "search", None) or {}
+        return self.request.search or {}
 
     @property
     def searched(self) -> list[str]:

@@ -11,7 +11,7 @@ from cotsweep.report import formats
 from cotsweep.report.configs import Config, configs_of, matching, references
 from cotsweep.report.fields import varying, without_seed
 from cotsweep.report.scores import UNKNOWN, Estimate, Sample
-from cotsweep.report.selection import Selection
+from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
 
 SOLVED = 0.05
@@ -76,7 +76,9 @@ def _differences(config: Config, found: Sequence[Config], at: Sequence[int]) -> 
     }
 
 
-def _table(run: Selection, against: str | None, at: Sequence[int], solved: float) -> pd.DataFrame:
+def _table(
+    run: Selection, title: str, against: str | None, at: Sequence[int], solved: float
+) -> pd.DataFrame:
     configs, request = configs_of(run), run.request
     scores = [_scores(config, at, solved) for config in configs]
     if against and any(config.fields for config in configs):
@@ -88,7 +90,7 @@ def _table(run: Selection, against: str | None, at: Sequence[int], solved: float
             row |= _differences(config, found, at)
     fields = pd.DataFrame([config.fields for config in configs])
     named = {"mode", *run.searched, *varying(fields.assign(trial=fields.index, eval=""))}
-    labels = {"sweep": request.sweep, "scale": request.scale, "set": " ".join(request.overrides)}
+    labels = {"sweep": title, "scale": request.scale, "set": " ".join(request.overrides)}
     names = pd.DataFrame([labels | {"config": config.name} for config in configs])
     shown = fields[[column for column in fields if column in named]]
     return pd.concat([names, shown, pd.DataFrame(scores)], axis=1)
@@ -107,7 +109,9 @@ def frame(
         raise InputError(f"--solved must be a risk of 0 or more, not {solved}")
     if any(n != int(n) or n < 0 for n in at):
         raise InputError(f"--at takes whole numbers of examples from 0, not {list(at)}")
-    tables = [_table(run, against, [int(n) for n in at], solved) for run in runs]
+    at = [int(n) for n in at]
+    names = titles([run.request for run in runs])
+    tables = [_table(run, name, against, at, solved) for run, name in zip(runs, names, strict=True)]
     rows = pd.concat(tables, ignore_index=True)
     if at and "N" in rows and max(at) > rows["N"].max():
         raise InputError(f"--at {max(at)} is past the longest prompt, n = {rows['N'].max():.0f}")
@@ -131,9 +135,7 @@ def summary(store: Store, requests: Sequence[Request]) -> str:
     """The table to print after a run, of `SUMMARY_ROWS` rows at most. Empty if it has none."""
     runs, room, cut = [], SUMMARY_ROWS, 0
     for request in requests:
-        if not Selection(
-            store, request
-        ).search:  # a cell that was cut would be shown as having no winner
+        if not request.search:  # a cell that was cut would be shown as having no winner
             request, used, left_out = _first_configs(request, room)
             room, cut = room - used, cut + left_out
         if request.trials:

@@ -26,8 +26,8 @@ class Finding:
 
 
 def judge_one(claim: Claim, runs: Mapping[str, Selection]) -> Finding:
-    """`runs` holds the sweeps that are complete, by figure."""
-    if absent := [figure for figure in claim.figures if figure not in runs]:
+    """Judges a claim on `runs`, the sweeps by figure. Part of a sweep decides nothing."""
+    if absent := [name for name in claim.figures if name not in runs or runs[name].is_partial]:
         return Finding(claim, verdicts.NOT_RUN, reason=f"it needs all of {' and '.join(absent)}")
     evidence = Evidence({figure: runs[figure] for figure in claim.figures})
     try:

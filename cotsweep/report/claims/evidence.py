@@ -13,13 +13,13 @@ LEARNED = 0.8  # a model has learned if its risk at N is at most this share of i
 FIELDS = {"d": "task.d", "k": "task.k", "size": "model.size", "only_layer": "task.only_layer"}
 
 
-def _weights(count: int, stream: int) -> np.ndarray:
-    """[replicates + 1, count]. The same for every curve, since they share prompts and seeds."""
+def _resampling_weights(count: int, stream: int) -> np.ndarray:
+    """Bootstrap weights [replicates + 1, count], alike for all curves so that they stay paired."""
     draws = np.random.default_rng(stream).multinomial(count, np.ones(count) / count, REPLICATES)
     return np.vstack([np.ones(count), draws]) / count
 
 
-def _cube(rows: pd.DataFrame, axes: list[str], column: str = "risk") -> np.ndarray:
+def _as_array(rows: pd.DataFrame, axes: list[str], column: str = "risk") -> np.ndarray:
     rows = rows.assign(seed=rows["seed"].fillna(0) if "seed" in rows else 0).sort_values(axes)
     shape = [rows[axis].nunique() for axis in axes]
     if rows.duplicated(axes).any() or len(rows) != np.prod(shape):
@@ -28,13 +28,13 @@ def _cube(rows: pd.DataFrame, axes: list[str], column: str = "risk") -> np.ndarr
 
 
 def over_seeds(values: np.ndarray) -> np.ndarray:
-    """[replicates + 1, seeds] to the mean over resampled seeds."""
-    weights = _weights(values.shape[1], stream=1)
+    """Averages values [replicates + 1, seeds] over each replicate's resampled seeds."""
+    weights = _resampling_weights(values.shape[1], stream=1)
     return (np.where(weights > 0, values, 0) * weights).sum(1)
 
 
 class Evidence:
-    """Serves one claim, and remembers which models it has looked at."""
+    """Gives one claim its curves, and records which models they came from."""
 
     def __init__(self, runs: Mapping[str, Selection]) -> None:
         self.runs = runs
@@ -52,9 +52,13 @@ class Evidence:
 
     def curve(self, figure: str, **where: object) -> np.ndarray:
         """[replicates + 1, n]: composed risk of the model, unless `where` says otherwise."""
-        cube = _cube(self._picked(figure, self.runs[figure].blocks, where), ["seed", "block", "n"])
-        by_seed = np.einsum("rb,sbn->rsn", _weights(BLOCKS, stream=0), cube, optimize=True)
-        return np.einsum("rs,rsn->rn", _weights(len(cube), stream=1), by_seed)
+        risks = _as_array(
+            self._picked(figure, self.runs[figure].blocks, where), ["seed", "block", "n"]
+        )
+        by_seed = np.einsum(
+            "rb,sbn->rsn", _resampling_weights(BLOCKS, stream=0), risks, optimize=True
+        )
+        return np.einsum("rs,rsn->rn", _resampling_weights(len(risks), stream=1), by_seed)
 
     def one_shot_history(self, figure: str, **where: object) -> tuple[np.ndarray, np.ndarray]:
         """The steps, and the risk at n = 1 [replicates + 1, seeds, steps].
@@ -63,13 +67,13 @@ class Evidence:
         the whole curve by one normal multiple of its standard errors.
         """
         rows = self._picked(figure, self.runs[figure].history, {"n": 1, **where})
-        risk, stderr = (_cube(rows, ["seed", "step"], column) for column in ("risk", "stderr"))
+        risk, stderr = (_as_array(rows, ["seed", "step"], column) for column in ("risk", "stderr"))
         stream = list(repr(sorted(where.items())).encode())
         shifts = np.append(0, np.random.default_rng(stream).standard_normal(REPLICATES))
         return np.sort(rows["step"].unique()), risk + shifts[:, None, None] * stderr
 
     def objection(self) -> str:
-        """Why the models that were used cannot decide a claim, if they cannot."""
+        """Why the models that were used cannot decide a claim; empty if they can."""
         for figure, trials in self.used.items():
             run = self.runs[figure]
             composed = pick(run.models, probe="composed", trial=sorted(trials))
@@ -77,6 +81,8 @@ class Evidence:
                 return "its models had different numbers of steps or prompts"
             names = {trial["id"]: trial["name"] for trial in run.request.trials}
             for trial, rows in composed.sort_values("n").groupby("trial"):
+                if trial in run.diverged:
+                    return f"'{names[trial]}' has diverged"
                 if rows["risk"].iloc[-1] > LEARNED * rows["risk"].iloc[0]:
                     return f"'{names[trial]}' has not learned"
         return ""

@@ -37,7 +37,7 @@ def solved(name: str, curve: np.ndarray, expected: bool) -> Check:
 def first_reaching(
     curve: np.ndarray, level: float, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Bounds on the first `at` with risk <= level, which may lie past the end."""
+    """Lower and upper bounds on the first `at` with risk <= level. They differ if it has none."""
     reached = curve <= level
     first, ever = at[reached.argmax(-1)], reached.any(-1)
     return np.where(ever, first, at[-1] + 1.0), np.where(ever, first, np.inf)

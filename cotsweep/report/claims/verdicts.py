@@ -30,7 +30,7 @@ class Measure:
 
     @classmethod
     def of_distance(cls, samples: np.ndarray) -> "Measure":
-        """Noise only ever adds to a distance, so the interval reaches as far down as it does up."""
+        """As `of`, but noise inflates a distance, so the interval is mirrored downwards too."""
         plain = cls.of(samples)
         return cls(plain.value, max(0.0, min(plain.low, 2 * plain.value - plain.high)), plain.high)
 
@@ -55,11 +55,11 @@ class Check:
 
 
 def combined(checks: Sequence[Check]) -> str:
-    """A claim is all of its checks: one that fails is enough."""
+    """A claim holds if all of its checks hold, and fails if any one fails."""
     verdicts = {check.verdict for check in checks}
     return FAILS if FAILS in verdicts else HOLDS if verdicts == {HOLDS} else INCONCLUSIVE
 
 
 def deciding(checks: Sequence[Check]) -> Check:
-    """The check that stands for the claim: of those with its verdict, the least favourable."""
+    """The check to show for a claim: the least favourable of those that have its verdict."""
     return min((c for c in checks if c.verdict == combined(checks)), key=lambda c: c.margin)

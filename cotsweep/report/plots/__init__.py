@@ -1,4 +1,4 @@
-"""What the scripts in `analysis/` are made of. Reads Parquet alone: no torch, no Ray."""
+"""The helpers that the scripts in `analysis/` use. Reads Parquet alone: no torch, no Ray."""
 
 from cotsweep.report.plots.data import field_label, lines, mode_label
 from cotsweep.report.plots.draw import bars, curves, panels

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 import seaborn
@@ -15,6 +14,7 @@ from cotsweep.report.plots.style import DASHES, N_LABEL, PANEL_INCHES, RISK_LABE
 
 # In inches. Margins are fixed because a layout engine would double the time to draw.
 LEFT, RIGHT, TITLE, AXIS, LEGEND_ROW, HEADING, FOOT = 0.65, 0.15, 0.35, 0.5, 0.19, 0.35, 0.45
+FOOT_ROW = 0.128
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
@@ -47,7 +47,8 @@ def panels(data: pd.DataFrame, title: str, columns: int = 4) -> tuple[Figure, di
     return figure, axes
 
 
-def _finish(axes: Axes, panel: str, title: str, xlabel: str, ylabel: str) -> None:
+def label_axes(axes: Axes, panel: str, title: str, xlabel: str, ylabel: str) -> None:
+    """Adds a panel's title, its axes' labels and, beneath it, its legend."""
     axes.set_title(f"({panel}) {title}" if title else "", loc="left")
     axes.set(xlabel=xlabel, ylabel=ylabel)
     labels = axes.get_legend_handles_labels()[1]
@@ -68,8 +69,9 @@ def curves(
     title: str = "",
     xlabel: str = N_LABEL,
     ylabel: str = RISK_LABEL,
-    **line: Any,
+    **line: object,
 ) -> None:
+    """Draws each series of one panel as a line with its band. `line` goes to matplotlib."""
     for series, points in data[data["panel"] == panel].groupby("series", sort=False):
         color, dash = points["color"].iloc[0], points["dash"].iloc[0]
         x = points["x"].astype(float)
@@ -90,10 +92,11 @@ def curves(
                 lambda x, _: f"{x:g}" if x > 0.005 else f"1e{math.log10(x):.0f}"
             )
             axis.set_minor_formatter("")
-    _finish(axes, panel, title, xlabel, ylabel)
+    label_axes(axes, panel, title, xlabel, ylabel)
 
 
 def bars(axes: Axes, data: pd.DataFrame, panel: str, title: str, xlabel: str) -> None:
+    """Draws one panel as grouped bars with their intervals."""
     points = data[data["panel"] == panel].astype({"x": str})
     palette = dict(zip(points["series"], points["color"], strict=True))
     seaborn.barplot(
@@ -104,10 +107,27 @@ def bars(axes: Axes, data: pd.DataFrame, panel: str, title: str, xlabel: str) ->
     ):
         centres = [bar.get_center()[0] for bar in container]
         axes.vlines(centres, group["low"], group["high"], color="0.2", linewidth=1)
-    _finish(axes, panel, title, xlabel, "mean risk over n")
+    label_axes(axes, panel, title, xlabel, "mean risk over n")
 
 
-def stamp(figure: Figure, text: str) -> None:
+def _grow_down(figure: Figure, inches: float) -> None:
+    height = figure.get_figheight()
+    kept = height / (height + inches)
+    for axes in figure.axes:
+        left, bottom, width, tall = axes.get_position().bounds
+        axes.set_position((left, 1 - kept * (1 - bottom), width, kept * tall))
+    for text in figure.texts:
+        text.set_y(1 - kept * (1 - text.get_position()[1]))
+    figure.set_figheight(height + inches)
+
+
+def stamp(figure: Figure, text: str, warning: str = "") -> None:
+    """Writes the caption at the foot, under a warning in red. The figure grows to fit them."""
+    letters = int(figure.get_figwidth() * 16)
+    caption, warnings = (textwrap.wrap(words, letters) for words in (text, warning))
+    if (extra := len(caption) + len(warnings) - 3) > 0:
+        _grow_down(figure, extra * FOOT_ROW)
     width, height = figure.get_size_inches()
-    wrapped = textwrap.fill(text, int(width * 17.5), max_lines=3)
-    figure.text(0.1 / width, 0.06 / height, wrapped, size=7.5, color="0.35", va="bottom")
+    for rows, below, color in ((caption, 0, "0.35"), (warnings, len(caption), "firebrick")):
+        bottom = (0.06 + below * FOOT_ROW) / height
+        figure.text(0.1 / width, bottom, "\n".join(rows), size=7.5, color=color, va="bottom")

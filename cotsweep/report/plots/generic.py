@@ -2,36 +2,41 @@
 
 import itertools
 import textwrap
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from cotsweep.config.settings import EvalConfig
-from cotsweep.report.fields import varying
+from cotsweep.report.fields import config_columns, effective, group_keys, varying, with_tied
 from cotsweep.report.plots import draw as drawing
 from cotsweep.report.plots.data import field_label, lines
 from cotsweep.report.plots.style import COLORS, DASHES, MODE_COLORS
-from cotsweep.report.selection import Selection, pick
+from cotsweep.report.selection import Selection, last_layer, pick
 from cotsweep.sweep.names import usual_values
+from cotsweep.tasks.deep_linear import DeepLinear
+from cotsweep.tasks.relu_mlp import ReluMlp
 
 MAX_PANELS, MAX_CURVES = 12, 20
 TITLE_LETTERS = 48
 TRUE_PROMPTS, USUAL = "true prompts", "the usual values"
 REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
+BASELINE_LOOKS = list(itertools.product(["0.35", "0.65"], ["dashed", "dashdot", "solid"]))
 
 
 def _groups(
     frame: pd.DataFrame, columns: list[str], usual: dict[str, object]
 ) -> list[tuple[str, pd.DataFrame]]:
-    def label(values: tuple[Any, ...]) -> str:
-        named = ((c, v) for c, v in zip(columns, values, strict=True) if not pd.isna(v))
+    """The rows of each value of `columns`, with a label that leaves out the `usual` values."""
+
+    def label(rows: pd.DataFrame) -> str:
+        named = ((c, v) for c in columns for v in rows[c].head(1).dropna())
         text = ", ".join(field_label(c, v) for c, v in named if v != usual.get(c))
-        return text or USUAL * bool(usual)
+        return text or (USUAL if usual else "")
 
     if not columns:
         return [("", frame)]
-    return [(label(values), rows) for values, rows in frame.groupby(columns, dropna=False)]
+    return [(label(rows), rows) for _, rows in frame.groupby(group_keys(frame, columns))]
 
 
 def _questions(frame: pd.DataFrame) -> pd.Series:
@@ -39,37 +44,79 @@ def _questions(frame: pd.DataFrame) -> pd.Series:
     named = {}
     for row in frame.drop_duplicates("eval").to_dict("records"):
         settings = EvalConfig(**{name: row[f"eval.{name}"] for name in EvalConfig.fields()})
-        asked = [name for name in settings.identity if name not in EvalConfig().identity]
+        asked = [name for name in settings.identity if name not in (*EvalConfig().identity, "code")]
         labels = [field_label(name, row[f"eval.{name}"]) for name in asked]
         named[row["eval"]] = ", ".join(labels) or TRUE_PROMPTS
     return frame["eval"].map(named)
 
 
-def _reference(letter: str, run: Selection, panel: pd.DataFrame) -> list[pd.DataFrame]:
-    """The Bayes limit, or else ridge regression, where one such curve fits the whole panel."""
-    owners = panel["trial"].map({trial["id"]: trial["baselines"] for trial in run.request.trials})
-    rows = run.risks[run.risks["trial"].isin(owners) & run.risks["eval"].isin(panel["eval"])]
-    rows = rows[rows["probe"] == "composed"]
-    if panel.get("task.only_layer", pd.Series()).any() or rows["eval"].nunique() > 1:
-        return []
-    for predictor, label in REFERENCES.items():
-        found = rows[rows["predictor"] == predictor]
-        if owners.nunique() == 1 and not found.empty:
-            return [lines(letter, found, label, dash="dotted")]
-    return []
+def _baselines(run: Selection, models: pd.DataFrame) -> pd.DataFrame:
+    """The composed baselines on these models' prompts; none if the models differ in those."""
+    owners = models["trial"].map({trial["id"]: trial["baselines"] for trial in run.request.trials})
+    rows = run.risks[run.risks["trial"].isin(owners) & run.risks["eval"].isin(models["eval"])]
+    one_layer = models.get("task.only_layer", pd.Series()).any()
+    if one_layer or owners.nunique() > 1 or models["eval"].nunique() > 1:
+        rows = rows.head(0)
+    return last_layer(rows[rows["probe"] == "composed"])
+
+
+def _own(baselines: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Those that a task brings with it, beside the references."""
+    built_in = baselines["task.kind"].isin([ReluMlp.kind, DeepLinear.kind])
+    hidden = built_in & baselines["predictor"].isin(["least_squares", "theorem1"])
+    rows = baselines[~hidden & ~baselines["predictor"].isin(REFERENCES.keys())]
+    return list(rows.groupby("predictor"))
+
+
+def _panel(
+    letter: str, run: Selection, panel: pd.DataFrame, within: list[str], usual: dict[str, object]
+) -> Iterator[pd.DataFrame]:
+    """A panel's series: its baselines, and a curve for each value of the fields `within`."""
+    curves = _groups(panel, within, usual)
+    trained = (panel["predictor"] == "model").all()
+    shared = _baselines(run, panel if trained else panel.head(0))
+    for predictor, label in REFERENCES.items():  # the Bayes limit, or else ridge regression
+        if not (rows := shared[shared["predictor"] == predictor]).empty:
+            yield lines(letter, rows, label, dash="dotted")
+            break
+    for (predictor, rows), (color, dash) in zip(_own(shared), itertools.cycle(BASELINE_LOOKS)):
+        yield lines(letter, rows, predictor, color=color, dash=dash)
+    by_mode = within[:1] in ([], ["mode"]) and len(curves) == panel["mode"].nunique()
+    by_mode = by_mode and {*panel["mode"]} <= MODE_COLORS.keys()
+    looks = itertools.cycle(itertools.product(list(DASHES)[:2], COLORS))
+    for (label, rows), (dash, color) in zip(curves, looks, strict=False):
+        mode = rows["mode"].iloc[0]
+        label, color = label or field_label("mode", mode), MODE_COLORS[mode] if by_mode else color
+        yield lines(letter, rows, label, color=color, dash=dash)
+        if trained and shared.empty:  # each curve may have a task, and so baselines, of its own
+            own = zip(_own(_baselines(run, rows)), itertools.cycle(["dashdot", "dotted"]))
+            for (predictor, baseline), style in own:
+                yield lines(letter, baseline, f"{predictor}, {label}", color=color, dash=style)
+
+
+def _columns(run: Selection, configs: pd.DataFrame) -> list[str]:
+    """The fields that tell curves apart, the mode first."""
+    plain = {f"eval.{name}" for name in EvalConfig().identity}
+    found = [c for c in varying(configs) if not c.startswith("eval.") or c in plain]
+    if run.is_partial:  # a field may vary only among those absent
+        named = {word.split("=")[0] for t in run.request.trials for word in t["name"].split()}
+        fields = (c for c in config_columns(configs) if not c.startswith("eval."))
+        found += [c for c in fields if c.partition(".")[2] in named and c not in found]
+    found = [c for c in found if c not in {"mode", *with_tied(run.searched)}]
+    modes = ["mode"] if configs["mode"].nunique() > 1 else []
+    questions = ["question"] if {*configs["question"]} != {TRUE_PROMPTS} else []
+    return [*modes, *found, *questions]
 
 
 def data(run: Selection) -> pd.DataFrame:
-    composed = pick(run.risks, probe="composed")
-    models = composed[composed["predictor"] == "model"]
-    if models.empty:  # a sweep of baselines alone
+    composed = last_layer(pick(run.risks, probe="composed"))
+    if run.request.models:
+        models = pick(composed, predictor="model")
+    else:  # a sweep of baselines alone
         models = composed.assign(mode=composed["predictor"])
-    models = models.assign(question=_questions(models))
+    models = effective(models.assign(question=_questions(models)))
     configs = models.drop_duplicates(["trial", "eval", "predictor"])
-    plain = {f"eval.{name}" for name in EvalConfig().identity}
-    columns = [c for c in varying(configs) if not c.startswith("eval.") or c in plain]
-    columns = ["mode", *(c for c in columns if c != "mode")][configs["mode"].nunique() == 1 :]
-    columns += ["question"] * ({*configs["question"]} != {TRUE_PROMPTS})
+    columns = _columns(run, configs)
     # Colour goes to the mode or the first field, and a panel to each value of the rest.
     within = [column for column in columns[:1] if column != "question"]
     across = columns[len(within) :]
@@ -79,16 +126,7 @@ def data(run: Selection) -> pd.DataFrame:
         within.append(across.pop())
     parts = []
     for letter, (title, panel) in zip("abcdefghijkl", _groups(models, across, usual), strict=False):
-        looks = itertools.cycle(itertools.product(list(DASHES)[:2], COLORS))
-        series = _reference(letter, run, panel) if run.request.models else []
-        curves = _groups(panel, within, usual)
-        by_mode = within[:1] in ([], ["mode"]) and len(curves) == panel["mode"].nunique()
-        for (label, rows), (dash, color) in zip(curves, looks, strict=False):
-            mode = rows["mode"].iloc[0]
-            if by_mode and set(panel["mode"]) <= MODE_COLORS.keys():
-                color = MODE_COLORS[mode]
-            label = label or field_label("mode", mode)
-            series.append(lines(letter, rows, label, color=color, dash=dash))
+        series = _panel(letter, run, panel, within, usual)
         parts += [part.assign(title=title) for part in series]
     return pd.concat(parts)
 

@@ -9,7 +9,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 CELL_INCHES = 0.42
 
 
-def _step(place: int, last: int) -> str:
+def _step_name(place: int, last: int) -> str:
     return "x" if place == 0 else "y" if place == last else f"s{place}"
 
 
@@ -17,13 +17,13 @@ def data(attention: pd.DataFrame, readouts: pd.DataFrame, last: int) -> pd.DataF
     """Cells of heat maps: panel, row, column, value."""
     attention = attention.sort_values(["layer", "block", "head", "own_example", "source"])
     sources = [
-        "own" if own else _step(source, last)
+        "own" if own else _step_name(source, last)
         for own, source in zip(attention["own_example"], attention["source"], strict=True)
     ]
     heads = pd.DataFrame(
         {
             "panel": [
-                f"attention, predicting {_step(layer, last)}" for layer in attention["layer"]
+                f"attention, predicting {_step_name(layer, last)}" for layer in attention["layer"]
             ],
             "row": attention["block"].astype(str) + "." + attention["head"].astype(str),
             "column": sources,
@@ -32,9 +32,9 @@ def data(attention: pd.DataFrame, readouts: pd.DataFrame, last: int) -> pd.DataF
     )
     probes = pd.DataFrame(
         {
-            "panel": [f"probe R², at the {_step(s, last)} token" for s in readouts["source"]],
+            "panel": [f"probe R², at the {_step_name(s, last)} token" for s in readouts["source"]],
             "row": readouts["depth"].astype(str),
-            "column": [_step(layer, last) for layer in readouts["layer"]],
+            "column": [_step_name(layer, last) for layer in readouts["layer"]],
             "value": readouts["r2"],
         }
     )
@@ -42,7 +42,7 @@ def data(attention: pd.DataFrame, readouts: pd.DataFrame, last: int) -> pd.DataF
     return cells["value"].sum().reset_index()
 
 
-def _heat(axes: Axes, cells: pd.DataFrame, panel: str) -> None:
+def _heat_map(axes: Axes, cells: pd.DataFrame, panel: str) -> None:
     grid = cells.pivot_table("value", "row", "column", sort=False)
     is_attention = panel.startswith("attention")
     seaborn.heatmap(
@@ -50,7 +50,7 @@ def _heat(axes: Axes, cells: pd.DataFrame, panel: str) -> None:
         vmin=0,
         vmax=1,
         cmap="Blues" if is_attention else "Greens",
-        annot=grid.round(2) + 0.0,
+        annot=grid.round(2) + 0.0,  # so that -0.0 prints as 0.00
         fmt=".2f",
         annot_kws={"size": 7},
         cbar=False,
@@ -77,5 +77,5 @@ def draw(data: pd.DataFrame, title: str) -> Figure:
     grid = figure.subplots(len(kinds), columns, squeeze=False, height_ratios=heights)
     for row, cells in zip(grid, kinds, strict=True):
         for axes, (panel, own) in zip(row, cells.groupby("panel", sort=False), strict=True):
-            _heat(axes, own, panel)
+            _heat_map(axes, own, panel)
     return figure

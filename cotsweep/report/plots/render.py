@@ -7,14 +7,16 @@ from types import ModuleType
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cotsweep.report.plots import draw, generic
-from cotsweep.report.plots.style import TUNED_NOTE, themed
+from cotsweep.report.plots import draw, generic, search
+from cotsweep.report.plots.captions import absent, caption, scale_text
+from cotsweep.report.plots.style import themed
 from cotsweep.report.selection import Mismatch, Selection
 from cotsweep.store import Store
 from cotsweep.system import bundled
 
 
 def script(name: str | None) -> ModuleType:
+    """The module of `analysis/` that draws this figure, or else the general plot's."""
     if name not in bundled.figure_names():
         return generic
     spec = importlib.util.spec_from_file_location(name, bundled.folder("analysis") / f"{name}.py")
@@ -24,28 +26,8 @@ def script(name: str | None) -> ModuleType:
     return module
 
 
-def caption(run: Selection) -> str:
-    rows = run.risks.drop_duplicates(["trial", "eval"])
-    models = rows[rows["predictor"] == "model"]
-
-    def values(frame: pd.DataFrame, column: str) -> str:
-        return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
-
-    scale = run.request.stamp[0].upper() + run.request.stamp[1:]
-    prompts, over_prompts = f"{values(rows, 'eval.prompts')} prompts", "bands: 95% over prompts"
-    if models.empty:
-        return f"{scale}. Nothing is trained; {prompts}; {over_prompts}."
-    seeds = models["seed"].nunique()
-    bands = f"one seed; {over_prompts}" if seeds == 1 else f"bands span {seeds} seeds"
-    tuned = TUNED_NOTE * bool((models["model.init"] == "tuned").any())
-    training = (
-        f"{values(models, 'train.steps')} steps of {', '.join(models['train.optimizer'].unique())}"
-    )
-    return f"{scale}. {training}; {prompts}; {bands}.{tuned}"
-
-
 def save(store: Store, name: str, figure: Figure, data: pd.DataFrame) -> str:
-    """Returns the PNG's name within the folder."""
+    """Writes the PNG, the PDF and the CSV. Returns the PNG's name within the folder."""
     for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
         buffer = io.BytesIO()
         figure.savefig(buffer, format=suffix, dpi=130, metadata=metadata)
@@ -55,17 +37,46 @@ def save(store: Store, name: str, figure: Figure, data: pd.DataFrame) -> str:
     return f"figures/{name}.png"
 
 
-def render(run: Selection) -> tuple[str, str]:
-    """The PNG's name, and a note if the sweep does not fit its own figure."""
-    module, note = script(run.request.figure), ""
-    try:
-        data = module.data(run)
-    except Mismatch as mismatch:
-        note = (
-            f"{run.request.figure} does not fit this sweep ({mismatch}), so a general plot is drawn"
-        )
-        module, data = generic, generic.data(run)
-    with themed():
+def _nothing_to_draw() -> tuple[Figure, pd.DataFrame]:
+    figure = Figure(figsize=(5.55, 1))
+    figure.suptitle("No curve to draw", x=0.018, y=0.9, ha="left", weight="bold", size=11)
+    return figure, pd.DataFrame(columns=["panel", "series", "x", "risk", "low", "high", "seeds"])
+
+
+def _render_risks(run: Selection) -> tuple[str, str]:
+    module, sound = script(run.request.figure), run.without_diverged()
+    notes = [warning] if (warning := absent(run)) else []
+    if not sound.has_curves:
+        figure, data = _nothing_to_draw()
+    else:
+        try:
+            data = module.data(sound)
+        except Mismatch as mismatch:
+            module, data = generic, generic.data(sound)
+            misfit = f"{run.request.figure} does not fit this sweep ({mismatch})"
+            notes.append(f"{misfit}, so a general plot is drawn")
         figure = module.draw(data)
-        draw.stamp(figure, caption(run))
-        return save(run.store, run.request.slug, figure, data), note
+    draw.stamp(figure, caption(sound), warning)
+    numbers = data.assign(note=warning) if warning else data
+    return save(run.store, run.request.slug, figure, numbers), " ".join(notes)
+
+
+def render_all(run: Selection) -> tuple[list[str], str]:
+    """Draws the sweep's figure, and its search's. Returns the PNGs' names, and `render`'s note."""
+    names, note = [], ""
+    with themed():
+        if run.request.trials or not run.search:
+            name, note = _render_risks(run)
+            names.append(name)
+        if run.search:
+            data = search.data(run.search)
+            figure = search.draw(data) if len(data) else _nothing_to_draw()[0]
+            draw.stamp(figure, f"{scale_text(run)} {search.caption(run.search)}")
+            names.append(save(run.store, f"{run.request.slug}-search", figure, data))
+    return names, note
+
+
+def render(run: Selection) -> tuple[str, str]:
+    """The first PNG's name, and a note on what it lacks or on why it is the general plot."""
+    names, note = render_all(run)
+    return names[0], note

@@ -7,7 +7,7 @@ from cotsweep.report.plots.style import COLORS, MODE_COLORS
 from cotsweep.report.selection import Selection, levels, pick, shown_steps
 
 
-def _colored(frame: pd.DataFrame, column: str) -> list[tuple[object, str]]:
+def _with_colors(frame: pd.DataFrame, column: str) -> list[tuple[object, str]]:
     values = levels(frame, column)
     if column == "mode" and set(values) <= MODE_COLORS.keys():
         return [(mode, color) for mode, color in MODE_COLORS.items() if mode in values]
@@ -22,7 +22,7 @@ def split(
     x: str = "n",
     dash: str = "solid",
 ) -> pd.DataFrame:
-    """A series for each value of a column."""
+    """A series for each value of a column. `label` is a format for the value's name."""
     return pd.concat(
         lines(
             panel,
@@ -32,7 +32,7 @@ def split(
             color=color,
             dash=dash,
         )
-        for value, color in _colored(frame, column)
+        for value, color in _with_colors(frame, column)
     )
 
 
@@ -61,7 +61,7 @@ def mean_bars(panel: str, run: Selection, column: str) -> pd.DataFrame:
             column,
             color=color,
         ).assign(x=str(value))
-        for mode, color in _colored(means, "mode")
+        for mode, color in _with_colors(means, "mode")
         for value in levels(means, column)
     )
 

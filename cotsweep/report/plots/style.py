@@ -11,7 +11,7 @@ COLORS = seaborn.color_palette("tab10").as_hex()
 MODE_COLORS = {"cot_io": COLORS[0], "cot_i": COLORS[1], "icl": COLORS[2]}
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":", "dashdot": "-."}
 PANEL_INCHES = (3.7, 3.0)
-TUNED_NOTE = " Tuned start with look-back heads."  # on every figure of such a model
+TUNED_NOTE = " Tuned start with look-back heads."  # in the caption of such a model
 N_LABEL, RISK_LABEL = "in-context examples n", "risk"
 
 

@@ -1,0 +1,118 @@
+"""The report: one HTML page with the figures, tables and verdicts, and where they came from."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from cotsweep.report import claims, formats, tables
+from cotsweep.report.claims.verdicts import Check
+from cotsweep.report.plots.render import render_all
+from cotsweep.report.selection import Selection, titles
+from cotsweep.store import Request, Store
+from cotsweep.system import bundled
+
+# The page is shared, so it does not take the note with this machine's paths.
+STALE = "Its files were edited after it ran: these are the earlier version's results."
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str  # of its page, and of its file in `claims/`
+    stamp: str
+    findings: list[claims.Finding]  # only those about a figure that one of the sweeps draws
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(finding.verdict for finding in self.findings).most_common()
+        return ", ".join(f"{count} {verdict}" for verdict, count in counts)
+
+
+def describe(check: Check | None) -> list[str]:
+    """A check's cells: what it measures, the value, its interval, and the threshold."""
+    if check is None:
+        return [""] * 4
+    measure = check.measure
+    value = "not reached" if math.isnan(measure.value) else f"{measure.value:.3g}"
+    interval = f"{measure.low:.3g} to {measure.high:.3g}"
+    return [check.what, value, interval, f"{check.comparison} {check.threshold:g}"]
+
+
+def latest_group(requests: Sequence[Request]) -> list[Request]:
+    """The records that share the latest one's scale and overrides. Runs with none come first."""
+    requests = [request for request in requests if not request.overrides] or requests
+    # A smoke run, or a sweep with no figure of the paper, must not hide a real run.
+    last = max(requests, key=lambda r: (r.scale != "smoke", bool(r.figure), r.time))
+    return [r for r in requests if r.scale == last.scale and r.has_set(last.overrides)]
+
+
+def _judged(runs: Sequence[Selection]) -> dict[str, Selection]:
+    """The complete run behind each figure's claims: the bundled sweep, or else the latest."""
+    complete = [run for run in runs if run.request.figure and not run.is_partial]
+    complete.sort(key=lambda run: run.request.time)
+    complete.sort(key=lambda run: run.request.sweep == run.request.figure)
+    complete.sort(key=lambda run: run.request.source == run.request.figure)
+    return {str(run.request.figure): run for run in complete}
+
+
+def _section(run: Selection, title: str, stale: bool) -> dict[str, object]:
+    pictures, note = render_all(run) if run.has_curves or run.search else ([], "")
+    rows = tables.frame([run]) if run.has_curves else None
+    return {
+        "name": title,
+        "anchor": run.request.slug,
+        "pngs": [base64.b64encode(run.store.files.read(name)).decode() for name in pictures],
+        "warnings": [warning for warning in (note, STALE if stale else "") if warning],
+        "cells": [] if rows is None else formats.cells(rows),
+        "notes": [] if rows is None else formats.notes(rows),
+        "command": run.request.command(),
+    }
+
+
+def _trials(
+    store: Store, requests: Sequence[Request], names: Mapping[str, str]
+) -> list[dict[str, object]]:
+    named: dict[str, dict[str, object]] = {}
+    sweeps: dict[str, list[str]] = {}
+    for request in requests:
+        for trial in request.models:
+            named.setdefault(trial["id"], {"name": f"{names[request.slug]}: {trial['name']}"})
+            sweeps.setdefault(trial["id"], []).append(names[request.slug])
+    stored = [name for name in store.names("trials") if name in named]
+    for row in store.read_table("trials", stored).to_pylist():
+        named[row["trial"]] |= row
+    return [row | {"id": trial, "sweeps": sweeps[trial]} for trial, row in named.items()]
+
+
+def write(
+    store: Store,
+    requests: Sequence[Request],
+    stale: Collection[str],
+    duration: Callable[[float], str],
+) -> Report:
+    """Draws, judges, and stores the page and the verdicts. `stale` names outdated slugs."""
+    requests = sorted(requests, key=lambda request: bundled.natural_order(request.sweep))
+    runs = [Selection(store, request) for request in requests]
+    names = dict(zip((request.slug for request in requests), titles(requests), strict=True))
+    judged = _judged(runs)
+    findings = claims.judge(judged)
+    drawn = {request.figure for request in requests}
+    whole = Request("report", "", requests[0].scale, requests[0].overrides, None, 0.0, [])
+    report = Report(whole.slug, whole.stamp, [f for f in findings if drawn & {*f.claim.figures}])
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = (bundled.PACKAGE / "report/page.html.jinja").read_text("utf-8")
+    page = environment.from_string(template).render(
+        report=report,
+        describe=describe,
+        duration=duration,
+        sections=[_section(r, names[r.request.slug], r.request.slug in stale) for r in runs],
+        links={f: (run.request.slug, names[run.request.slug]) for f, run in judged.items()},
+        trials=_trials(store, requests, names),
+    )
+    # The stored table keeps a row for every claim, which programs that read it count on.
+    store.write_table("claims", whole.slug, claims.as_table(findings, whole.scale, whole.overrides))
+    store.files.write(f"{whole.slug}.html", page.encode())
+    return report

@@ -1,0 +1,82 @@
+"""The words at a figure's foot: how its models were trained, and which of them it lacks."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from cotsweep.report.fields import without_seed
+from cotsweep.report.plots.style import TUNED_NOTE
+from cotsweep.report.selection import Selection
+
+MAX_NAMES = 12
+STARTS = {
+    "tuned": TUNED_NOTE.strip(" ."),
+    "read-ins": "Tuned start for the read-ins and read-outs only",
+    "gpt2": "No tuned start",
+}
+
+
+def _listed(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f"; and {len(unique) - MAX_NAMES:,} more" if len(unique) > MAX_NAMES else ""
+    return "; ".join(unique[:MAX_NAMES]) + more
+
+
+def absent(run: Selection) -> str:
+    """Names the trials that the figure leaves out, if any."""
+    lacking, trials = set(run.missing()), run.request.trials
+    missing = []
+    for trial in trials:
+        count = sum((trial["id"], evaluation) in lacking for evaluation in trial["evals"])
+        if count and trial["id"] not in run.diverged:
+            some = f" ({count} of its evaluations)" if count < len(trial["evals"]) else ""
+            missing.append(trial["name"] + some)
+    if {owner for owner, _ in lacking} - {trial["id"] for trial in trials}:
+        missing.append("baselines")
+    diverged = [trial["name"] for trial in trials if trial["id"] in run.diverged]
+    groups = {"Missing": missing, "Diverged, and left out": diverged}
+    return " ".join(f"{state}: {_listed(names)}." for state, names in groups.items() if names)
+
+
+def _starts(run: Selection, models: pd.DataFrame) -> str:
+    """Who got the tuned start, since it moves the risk more than most fields do."""
+    entries = {trial["id"]: trial for trial in run.request.trials}
+    labels = models["trial"].map(lambda trial: entries[trial].get("start", "tuned"))
+    start = labels.where(models["model.init"] == "tuned", "gpt2")
+    if start.nunique() == 1:
+        return "" if start.iloc[0] == "gpt2" else f" {STARTS.get(start.iloc[0], start.iloc[0])}."
+    text = " The models start differently."
+    for kind, rows in models.groupby(start, sort=False):
+        who = {without_seed(entries[trial]["name"]) for trial in rows["trial"]}
+        if len(who) > 4:
+            who = {*("backbone " + rows["backbone.kind"] + " with init = " + rows["model.init"])}
+        text += f" {STARTS.get(kind, kind)}: {_listed(sorted(who))}."
+    return text
+
+
+def scale_text(run: Selection) -> str:
+    return f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}."
+
+
+def caption(run: Selection) -> str:
+    if not run.has_curves:
+        return scale_text(run)
+    rows = run.risks.drop_duplicates(["trial", "eval", "predictor"])
+    models = rows[rows["predictor"] == "model"]
+
+    def values(frame: pd.DataFrame, column: str) -> str:
+        return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
+
+    prompts, bands = f"{values(rows, 'eval.prompts')} prompts", "bands: 95% over prompts"
+    if models.empty:
+        return f"{scale_text(run)} Nothing is trained; {prompts}; {bands}."
+    if (seeds := models["seed"].nunique()) == 1:
+        bands = f"one seed; {bands}"
+    elif run.is_partial:
+        bands = f"bands span up to {seeds} seeds, or with one are 95% over prompts"
+    else:
+        bands = f"bands span {seeds} seeds"
+    optimizers = ", ".join(models["train.optimizer"].unique())
+    training = f"{values(models, 'train.steps')} steps of {optimizers}"
+    chosen = f" Each cell has its search's best {', '.join(run.searched)}." if run.searched else ""
+    return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{_starts(run, models)}"
