@@ -184,7 +184,7 @@ def test_eval_never_trains_and_load_keeps_perturbed_rows_apart(cli, tiny, steps)
         ([], [], 6),
         ([], ["train.decay=0.5"], 6),
         ([], ["train.decay=0.9"], 12),
-        (["train.decay=0.5"],) * 2 + (12,),
+        (["train.decay=0.5"],) * 2 + (8,),
         (["train.curriculum=staged"],) * 2 + (12,),
         (["train.grow_dims=0.5"],) * 2 + (12,),
         (["train.grow_rank=0.5"],) * 2 + (12,),

@@ -114,6 +114,7 @@ class EvalConfig(Section):
     prompts: int = setting(10_000, low=BLOCKS)
     seed: int = setting(0, low=0)
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
+    step: int = setting(0, low=0, added=True)  # of the checkpoint to evaluate; 0 is the final one
 
     # These corrupt the steps of the earlier examples, never those of the query.
     noise: float = setting(0.0, low=0, added=True)  # as a share of a step's usual size
@@ -163,6 +164,7 @@ class HistoryConfig(Section):
     prompts: int = setting(1280, low=BLOCKS)
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
     filtered: bool = False  # also run the filtering probe
+    keep: tuple[int, ...] = setting((), low=1, added=True)  # the steps whose checkpoints stay
 
     probe: str = ""  # what a search ranks by, with the `code` and the `split` of its evaluation
     code: tuple[str, ...] = ()

@@ -71,11 +71,10 @@ class RunPlan:
             return 0
         if job.id in self.contents.owners:
             return job.trial.train.steps
-        found = []
-        if job.id in self.with_checkpoints:
-            found += self.store.checkpoints(job.id).newest_first()
-        if self.lineages and schedule.lineage(job.trial) in self.lineages:
-            found += lineages.ancestors(self.store, job.trial)
+        has_kin = self.lineages and schedule.lineage(job.trial) in self.lineages
+        found = (
+            lineages.starts(self.store, job) if has_kin or job.id in self.with_checkpoints else []
+        )
         return max((saved.step for saved in found), default=0)
 
     def refuse_untrained(self) -> None:

@@ -40,8 +40,9 @@ def request_for(sweep: Sweep, store: Store) -> Request:
         }
         for job, name in zip(sweep.jobs, names, strict=True)
     ]
-    # The paper's figures and claims are about true prompts.
-    figure = None if any(e.perturbed for job in sweep.jobs for e in job.evals) else sweep.figure
+    # The paper's figures and claims are about final models on true prompts.
+    unusual = any(e.perturbed or e.step for job in sweep.jobs for e in job.evals)
+    figure = None if unusual else sweep.figure
     origin = origins.origin_of(sweep.path, sweep.reads, store.files)
     return Request(
         sweep=sweep.name,

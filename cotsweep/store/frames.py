@@ -158,20 +158,25 @@ def load(
     set: Given | None = None,
     blocks: bool = False,
     perturbed: bool = False,
+    checkpoints: bool = False,
 ) -> pd.DataFrame:
     """The final risks of finished trials and of their tasks' baselines.
 
     `sweep`, `scale` and `set` keep what those runs asked for; `set` is a list or a mapping of
     `--set` options, and an empty one picks the plain run. `blocks` gives the risk of each block of
     prompts instead, for intervals. `perturbed` adds the evaluations with corrupted steps or
-    shifted inputs, which the `eval.` columns tell apart.
+    shifted inputs, which the `eval.` columns tell apart. `checkpoints` adds those with an
+    `eval.step`.
     """
     store = Store(results)
     pairs = _stored_pairs(store, sweep, scale, set)
-    if not perturbed:
-        evals = store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
-        plain = {row["eval"] for row in evals if _is_plain(row["eval"], row["config"])}
-        pairs = [pair for pair in pairs if pair[1] in plain]
+    wanted = {
+        row["eval"]
+        for row in store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
+        if (perturbed or _is_plain(row["eval"], row["config"]))
+        and (checkpoints or not json.loads(row["config"]).get("step"))
+    }
+    pairs = [pair for pair in pairs if pair[1] in wanted]
     return final_risks(store, pairs, "blocks" if blocks else "risks")
 
 

@@ -21,7 +21,7 @@ _NAMES = {
     "requests": r"[\w-]+\.json",
     "code": rf"{ID}\.py",
     "lineages": rf"{ID}/{ID}\.json",
-    "checkpoints": rf"{ID}/\d+-[0-9a-f]+\.pt",
+    "checkpoints": rf"{ID}/\d+-[0-9a-f]+(-kept)?\.pt",
 }
 FOLDERS = tuple(_NAMES)
 _NOTE_FIELDS: dict[str, Mapping[str, type | tuple[type, ...]]] = {

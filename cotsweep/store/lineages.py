@@ -7,11 +7,20 @@ from cotsweep.errors import ConfigError
 from cotsweep.models.trial import Trial
 from cotsweep.store.checkpoints import Saved
 from cotsweep.store.folder import Store
+from cotsweep.sweep.jobs import Job
 from cotsweep.training import schedule
 
 
-def enrol(store: Store, trial: Trial) -> None:
-    if not trial.train.decay:  # or else only its earlier checkpoints would serve, and those go
+def steps_to_keep(job: Job) -> set[int]:
+    """The steps before the last that were asked for, and the one that a longer run goes on from."""
+    train = job.trial.train
+    branch = schedule.branching_step(train) or 0
+    return job.kept_steps | ({branch} if 1 < branch < train.steps else set())
+
+
+def enrol(store: Store, job: Job) -> None:
+    trial = job.trial
+    if not trial.train.decay or steps_to_keep(job):  # or else no checkpoint that stays would serve
         name = f"lineages/{schedule.lineage(trial)}/{trial.id}.json"
         store.write_json(name, dict(trial.train.config))
 
@@ -33,3 +42,15 @@ def ancestors(store: Store, trial: Trial) -> list[Saved]:
         for saved in store.checkpoints(other).newest_first()
         if saved.step < trial.train.steps and schedule.same_until(train, trial.train, saved.step)
     ]
+
+
+def starts(store: Store, job: Job) -> list[Saved]:
+    """The checkpoints that a job may go on from, furthest first, and its own before others'.
+
+    None lies past a step that the job must keep and that no checkpoint holds.
+    """
+    theirs = ancestors(store, job.trial)
+    found = store.checkpoints(job.id).newest_first()
+    found += [saved for saved in theirs if job.pause_at is None or saved.step < job.pause_at]
+    limit = min(job.kept_steps - {saved.step for saved in found}, default=job.trial.train.steps)
+    return sorted((saved for saved in found if saved.step <= limit), key=lambda saved: -saved.step)

@@ -31,7 +31,17 @@ class Job:
                     "eval.examples",
                     "train.examples",
                 )
+            if settings.step > self.trial.train.steps and self.trial.mode != NO_MODEL:
+                last = self.trial.train.steps
+                message = f"eval.step is {settings.step}, but training ends at train.steps = {last}"
+                raise ConfigError(message, "eval.step", "train.steps")
             self.trial.task.check_eval(settings)
+
+    @property
+    def kept_steps(self) -> set[int]:
+        """The steps before the last whose checkpoints are asked for."""
+        asked = {*self.history.keep, *(settings.step for settings in self.evals)}
+        return {step for step in asked if 0 < step < self.trial.train.steps}
 
     @property
     def id(self) -> str:

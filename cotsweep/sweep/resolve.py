@@ -127,13 +127,16 @@ def scale_in_effect(file: SweepFile, scale: str, chosen_by_user: bool) -> str:
 
 
 def merge(jobs: Iterable[Job]) -> list[Job]:
-    """Each trial once, with every evaluation that was asked of it."""
+    """Each trial once, with every evaluation and checkpoint that was asked of it."""
     merged: dict[str, Job] = {}
     for job in jobs:
         first = merged.setdefault(job.id, job)
         if first is not job and (new := [e for e in job.evals if e not in first.evals]):
             code = tuple(dict.fromkeys(first.code + job.code))
             merged[job.id] = dataclasses.replace(first, evals=(*first.evals, *new), code=code)
+        if more := {*job.history.keep} - {*first.history.keep}:
+            history = dataclasses.replace(first.history, keep=(*first.history.keep, *sorted(more)))
+            merged[job.id] = dataclasses.replace(merged[job.id], history=history)
     return list(merged.values())
 
 

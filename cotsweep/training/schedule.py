@@ -70,6 +70,11 @@ def rate_factor(train: TrainConfig, step: int) -> float:
     return min(1.0, rising, falling)
 
 
+def undecayed_steps(train: TrainConfig) -> int:
+    """How many steps are taken before the rate begins to fall."""
+    return train.steps + 1 - math.ceil(max(1, train.decay * train.steps))
+
+
 def history_steps(train: TrainConfig, points: int) -> set[int]:
     """The numbers of finished steps at which risk is recorded, 0 and the last among them."""
     points = min(points, train.steps)
@@ -109,7 +114,10 @@ def same_until(a: TrainConfig, b: TrainConfig, steps: int) -> bool:
             train.grow_rank * train.curriculum_span,
         )
 
-    undecayed = all(
-        train.steps - (steps - 1) >= max(1, train.decay * train.steps) for train in (a, b)
-    )
-    return undecayed and beginning(a) == beginning(b)
+    return steps <= min(undecayed_steps(a), undecayed_steps(b)) and beginning(a) == beginning(b)
+
+
+def branching_step(train: TrainConfig) -> int | None:
+    """The last step that a run shares with a longer one; None if its curricula stretch."""
+    in_shares = train.curriculum == "staged" or train.grow_dims or train.grow_rank
+    return None if in_shares and not train.curriculum_steps else undecayed_steps(train)

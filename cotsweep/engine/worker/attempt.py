@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -101,7 +101,7 @@ class Attempt:
         device = process.prepare(self.placement)
         gaps.write_settings(store, [job])
         if isinstance(job, BaselineJob):
-            yield from self._evaluate(store, 0, partial(evaluate_baselines, job.task))
+            yield from self._evaluate(store, job, lambda _: partial(evaluate_baselines, job.task))
             results.write_task(store, job)
             return
         # Stored risks must never be joined by those of other weights, so they too mean "trained".
@@ -113,8 +113,16 @@ class Attempt:
                 return
         # Rows come from the stored weights, so that rival workers describe one model.
         began, state = time.monotonic(), saved.final_state(store, job.trial)
-        model = saved.model_of(store, job.trial, state).to(device)
-        yield from self._evaluate(store, job.trial.train.steps, partial(evaluate, model))
+
+        def evaluator_at(step: int) -> results.Evaluator:
+            weights = state if step == state["step"] else saved.state_at(store, job.trial, step)
+            return partial(evaluate, saved.model_of(store, job.trial, weights).to(device))
+
+        # An evaluation that lacks its checkpoint fails, and must not hold up the others.
+        held = {0, *(one.step for one in store.checkpoints(job.id).newest_first())}
+        evals = tuple(sorted(job.evals, key=lambda settings: settings.step not in held))
+        self.meter.step = job.trial.train.steps
+        yield from self._evaluate(store, dataclasses.replace(job, evals=evals), evaluator_at)
         results.write_trial(store, job, state, time.monotonic() - began, self.placement, device)
         store.checkpoints(job.id).prune_below(job.trial.train.steps)
 
@@ -129,18 +137,21 @@ class Attempt:
         trainer.listeners += [recorder, self.meter]
         self.trainer, self.meter.step = trainer, trainer.step
         for _ in trainer.fit(job.history, job.pause_at, with_code(*job.code)):
+            if trainer.step in recorder.to_keep:
+                self._checkpoint()
             yield
             if self.trainer is None:
                 return
         self._checkpoint()
         self.trainer = None
 
-    def _evaluate(self, store: Store, step: int, evaluator: results.Evaluator) -> Iterator[None]:
-        self.meter.step = step
-        for share, curves in results.write_evaluations(store, self.job, step, evaluator):
+    def _evaluate(
+        self, store: Store, job: Job | BaselineJob, evaluator_at: Callable[[int], results.Evaluator]
+    ) -> Iterator[None]:
+        for share, curves in results.write_evaluations(store, job, evaluator_at):
             self.meter.evaluated = share
-            if curves and isinstance(self.job, Job):
-                self.meter.add_curves(curves, f"final_{self.job.evals[0].split}/")
+            if curves and isinstance(job, Job):
+                self.meter.add_curves(curves, f"final_{job.evals[0].split}/")
             yield
 
     def _beat(self, progress: Progress) -> Progress:

@@ -12,6 +12,7 @@ from cotsweep.engine.progress import Progress, State
 from cotsweep.engine.worker import saved
 from cotsweep.evaluation.curves import Curves
 from cotsweep.store import Store, lineages, rows
+from cotsweep.store.checkpoints import Saved, is_kept
 from cotsweep.store.folder import to_parquet
 from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.training import events
@@ -27,15 +28,20 @@ class Recorder:
     def __init__(self, job: Job, store: Store) -> None:
         self.job, self.store, self.checkpoints = job, store, store.checkpoints(job.id)
         self.history: list[pa.Table] = []
+        self.to_keep = lineages.steps_to_keep(job)  # until each is saved
         self.saved_step, self.started = 0, time.monotonic()
         self.published, self.publish_after = 0, self.started + PUBLISH_SECONDS
 
     def resume(self, trainer: Trainer) -> None:
         """Loads the furthest checkpoint on the trial's way, its own or another trial's."""
         job = self.job
-        lineages.enrol(self.store, job.trial)
-        found = [*self.checkpoints.newest_first(), *lineages.ancestors(self.store, job.trial)]
-        if state := saved.first_readable(self.store, sorted(found, key=lambda one: -one.step)):
+        lineages.enrol(self.store, job)
+        found = lineages.starts(self.store, job)
+        self._adopt(found)
+        limit = min(self.to_keep & job.kept_steps, default=job.trial.train.steps)
+        if any(one.step > limit for one in self.checkpoints.newest_first()):
+            log.warning("%s goes back, to keep the checkpoint of step %d", job.id[:8], limit)
+        if state := saved.first_readable(self.store, (one for one in found if one.step <= limit)):
             with saved.explaining_misfit(self.store, job.id, state):
                 trainer.load_state_dict(state)
             history = saved.history_of(state)
@@ -44,6 +50,15 @@ class Recorder:
             self.history = [history.set_column(0, "trial", pa.repeat(job.id, len(history)))]
             self.saved_step = trainer.step
             self.started -= state["seconds"]
+
+    def _adopt(self, found: list[Saved]) -> None:
+        """Copies the checkpoints to keep that exist already, so that they outlive their owners."""
+        own = {one for one in self.checkpoints.newest_first() if is_kept(one.name)}
+        for one in sorted(found, key=lambda one: one not in own):
+            if one.step in self.to_keep and (state := saved.first_readable(self.store, [one])):
+                if one not in own:
+                    self.checkpoints.save(one.step, saved.serialise(state), keep=True)
+                self.to_keep.remove(one.step)
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.RisksMeasured):
@@ -65,7 +80,10 @@ class Recorder:
             "seconds": time.monotonic() - self.started,
             "transformers": saved.TRANSFORMERS,
         }
-        self.checkpoints.save(event.step, saved.serialise(event.state | more))
+        self.checkpoints.save(
+            event.step, saved.serialise(event.state | more), event.step in self.to_keep
+        )
+        self.to_keep.discard(event.step)
         self.checkpoints.prune_below(self.saved_step)  # one stays, in case this one is damaged
         self.saved_step = event.step
 

@@ -21,7 +21,7 @@ Evaluator = Callable[..., Iterator[float]]
 
 
 def write_evaluations(
-    store: Store, job: Job | BaselineJob, step: int, evaluator: Evaluator
+    store: Store, job: Job | BaselineJob, evaluator_at: Callable[[int], Evaluator]
 ) -> Iterator[tuple[float, Curves | None]]:
     """Yields the share done, with the first evaluation's curves once they are whole.
 
@@ -33,7 +33,8 @@ def write_evaluations(
         lacking = {table: gaps.unmeasured(job, settings, kept[table]) for table in kept}
         if not (wanted := lacking["blocks"] | lacking["risks"]):
             continue
-        for share in evaluator(settings, curves, wanted, registry_for(job, settings)):
+        step = (settings.step or job.trial.train.steps) if isinstance(job, Job) else 0
+        for share in evaluator_at(step)(settings, curves, wanted, registry_for(job, settings)):
             yield (index + share) / len(job.evals), None
         labels = {"trial": job.id, "eval": settings.id, "step": step}
         found = {
@@ -46,7 +47,7 @@ def write_evaluations(
             if lacking[table]:
                 new = new.filter(compute.field(gaps.name_column(job)).isin(lacking[table]))
                 store.write_table(table, name, pa.concat_tables([kept[table], new]))
-        if index == 0 and not settings.perturbed:
+        if index == 0 and not (settings.perturbed or settings.step):
             yield 1 / len(job.evals), curves
 
 

@@ -54,17 +54,28 @@ def history_of(state: State) -> pa.Table:
     return from_parquet(state["history"].numpy().tobytes())
 
 
-def final_state(store: Store, trial: Trial) -> State:
+def state_at(store: Store, trial: Trial, step: int) -> State:
+    """The trial's checkpoint of exactly this step. If there is none, the error names the remedy."""
+    if not 0 < step <= trial.train.steps:
+        raise InputError(f"trial {trial.id} has the steps 1 to {trial.train.steps}, not {step}")
     found = store.checkpoints(trial.id).newest_first()
-    state = first_readable(store, (saved for saved in found if saved.step == trial.train.steps))
-    if state is None:
-        removal = ["cotsweep", "rm", trial.id, "--results", store.files.label, "--yes"]
-        raise StorageError(
-            f"trial {trial.id} has no readable final checkpoint in "
-            f"{store.files.describe('checkpoints')}. If the folder was pulled, pull it with "
-            f"--checkpoints. Or else it must be trained again: first run {shlex.join(removal)}"
-        )
-    return state
+    if state := first_readable(store, (saved for saved in found if saved.step == step)):
+        return state
+    which, keeping = "final checkpoint", ""
+    if step < trial.train.steps:
+        others = ", ".join(map(str, sorted({saved.step for saved in found} - {step}))) or "none"
+        which = f"checkpoint of step {step} (other steps: {others})"
+        keeping = f", with eval.step or history.keep naming {step}"
+    removal = ["cotsweep", "rm", trial.id, "--results", store.files.label, "--yes"]
+    raise StorageError(
+        f"trial {trial.id} has no readable {which} in "
+        f"{store.files.describe('checkpoints')}. If the folder was pulled, pull it with "
+        f"--checkpoints. Or else it must be trained again{keeping}: first run {shlex.join(removal)}"
+    )
+
+
+def final_state(store: Store, trial: Trial) -> State:
+    return state_at(store, trial, trial.train.steps)
 
 
 @contextlib.contextmanager
@@ -91,8 +102,9 @@ def model_of(store: Store, trial: Trial, state: State) -> ChainModel:
     return model.eval()
 
 
-def stored_model(store: Store, trial: Trial) -> ChainModel:
-    return model_of(store, trial, final_state(store, trial))
+def stored_model(store: Store, trial: Trial, step: int | None = None) -> ChainModel:
+    state = final_state(store, trial) if step is None else state_at(store, trial, step)
+    return model_of(store, trial, state)
 
 
 def _registry(store: Store, hashes: set[str], code: Sequence[str | Path]) -> Registry:
@@ -121,11 +133,15 @@ def find_trial(store: Store, wanted: str, code: Sequence[str | Path] = ()) -> Tr
 
 
 def load_model(
-    results: str | Path, trial: str, code: str | Path | Sequence[str | Path] | None = None
+    results: str | Path,
+    trial: str,
+    code: str | Path | Sequence[str | Path] | None = None,
+    *,
+    step: int | None = None,
 ) -> ChainModel:
-    """A stored trial's final model, on the CPU and ready to prompt.
+    """A stored trial's final model, or that kept at `step`, on the CPU and ready to prompt.
 
     `code` is the file, or the files, that define its task or backbone if those are your own.
     """
     store, files = Store(results).require(), [code] if isinstance(code, str | Path) else code or ()
-    return stored_model(store, find_trial(store, trial, files))
+    return stored_model(store, find_trial(store, trial, files), step)
