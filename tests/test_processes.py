@@ -24,6 +24,8 @@ from helpers import (
 )
 
 import cotsweep
+from cotsweep.sweep import load_sweeps
+from cotsweep.system import machine
 
 # More trials than workers, so that processes are reused.
 LONGER = TINY.replace("steps: 6", "steps: 250") + "grid: {mode: [icl, cot_io]}\nseeds: [0, 1, 2]\n"
@@ -47,16 +49,12 @@ def checkpoints():
     return list(Path("results/checkpoints").glob("*/[0-9]*.pt"))
 
 
-@pytest.mark.parametrize(
-    ("runner", "number"),
-    [("local", signal.SIGTERM), ("tune", signal.SIGINT)],
-)
-def test_a_signal_checkpoints_and_leaves_no_process(tiny, runner, number):
+def test_sigterm_checkpoints_and_leaves_no_process(tiny):
     endless = tiny("set: {train.steps: 1e7}")
-    with started("run", endless, "--runner", runner, "--checkpoint-seconds=999") as process:
+    with started("run", endless, "--runner=local", "--checkpoint-seconds=999") as process:
         wait_for(lambda: list(Path("results/running").glob("[0-9a-f]*.json")))
         children = process.children(recursive=True)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+        process.terminate()
         output = process.communicate(timeout=100)[0]
     assert process.returncode == 130, output
     assert "run the same command" in output
@@ -76,8 +74,16 @@ def test_a_run_that_is_killed_resumes_to_the_same_bits_even_twice_at_once(cli, s
     assert_same_results("results", "unbroken")
 
 
-def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(cli, sweep, tmp_path):
-    asked = []
+@pytest.mark.skipif(machine.cores() < 2, reason="one core would be held by the endless trial")
+def test_tune_gives_the_same_rows_quietly_on_loopback_and_checkpoints_at_ctrl_c(
+    cli, tiny, sweep, tmp_path
+):
+    sweep.insert(1, tiny("set: {train.steps: 1e7}", "endless.yaml"))
+    endless = load_sweeps(["endless.yaml"])[0].jobs[0].id
+    heartbeat, asked = Path(f"results/running/{endless}.json"), []
+
+    def finished_trials():
+        return len(list(Path("results/trials").glob("[0-9a-f]*.parquet")))
 
     class Proxy(http.server.BaseHTTPRequestHandler):
         def parse_request(self):
@@ -95,25 +101,30 @@ def test_tune_gives_the_same_rows_quietly_and_on_loopback_alone(cli, sweep, tmp_
         }
         env |= dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{proxy.server_port}")
         env |= {"HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1,localhost"}
-        with started(*sweep, "--checkpoint-seconds=0.1", env=env) as process:
-            wait_for(checkpoints)
+        with started(*sweep, "--checkpoint-seconds=999", env=env) as process:
+            wait_for(lambda: heartbeat.exists() and finished_trials(), 200)
             Path("sweep.yaml").write_text("edited: [in mid-run")
             family = [process, *process.children(recursive=True)]
             sockets = [c for member in still_running(family) for c in member.net_connections()]
-            worker = next(p for p in family if p.cmdline()[:1] and "Trainable" in p.cmdline()[0])
-            worker.kill()
-            output = process.communicate(timeout=200)[0]
+            workers = [p for p in still_running(family) if "Trainable" in " ".join(p.cmdline()[:1])]
+            spared = json.loads(heartbeat.read_text())["pid"]
+            kill(worker for worker in workers if worker.pid != spared)
+            wait_for(lambda: finished_trials() == 6 and list(Path("results").glob("tasks/[!.]*")))
+            family += process.children(recursive=True)
+            os.killpg(process.pid, signal.SIGINT)
+            output = process.communicate(timeout=100)[0]
         proxy.shutdown()
-    assert process.returncode == 0, output
+    assert (process.returncode, "run the same command" in output) == (130, True), output
     assert {
         c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == psutil.CONN_LISTEN
     } == {"127.0.0.1"}
     assert not asked
     assert "a worker was lost" in output
     assert "ray" not in output.lower(), output
-    assert not still_running(family)
+    wait_for(lambda: not still_running(family), 10)
+    assert list(Path("results/checkpoints", endless).glob("[0-9]*.pt"))
     listed = json.loads(cli("status", "--json").out)["trials"]
-    assert [trial["state"] for trial in listed] == ["done"] * 6
+    assert [trial["state"] for trial in listed].count("done") == 6
     assert_same_results("results", "unbroken")
 
 
