@@ -76,3 +76,10 @@ def test_the_page_works_alone_and_offline_in_a_browser(cli, smoke_paper, browser
     assert len(browser.find_elements(By.CSS_SELECTOR, "#claim-1 details[open] tr")) == 6
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert not browser.get_log("browser")
+
+
+def test_a_sweep_that_turned_nan_is_reported_as_diverged_and_not_as_unrun(cli, tiny):
+    cli("run", tiny("set: {train.lr: 1e30}"))
+    assert cli("report").status == 0
+    page = Path("results/report.html").read_text("utf-8")
+    assert ("0 (1 diverged)" in page, "Not run." in page) == (True, False)

@@ -59,8 +59,9 @@ def _judged(runs: Sequence[Selection]) -> dict[str, Selection]:
 
 
 def _section(run: Selection, title: str, stale: bool) -> dict[str, object]:
-    pictures, note = render_all(run) if run.has_curves or run.search else ([], "")
-    rows = tables.frame([run]) if run.has_curves else None
+    has_results = run.has_curves or run.diverged
+    pictures, note = render_all(run) if has_results or run.search else ([], "")
+    rows = tables.frame([run]) if has_results else None
     return {
         "name": title,
         "anchor": run.request.slug,
