@@ -20,6 +20,7 @@ _HOMES = {
     "load": "store.frames",
     "load_history": "store.frames",
     "load_model": "engine.worker",
+    "load_samples": "store.frames",
     "load_trials": "store.frames",
     "run": "cli.run",
     "setting": "config.section",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from cotsweep.models.backbone import Backbone as Backbone
     from cotsweep.store.frames import load as load
     from cotsweep.store.frames import load_history as load_history
+    from cotsweep.store.frames import load_samples as load_samples
     from cotsweep.store.frames import load_trials as load_trials
     from cotsweep.tasks.base import Task as Task
 

@@ -10,8 +10,8 @@ MOVED = {
     "bundled": "system.bundled",
     "claims": "report.claims",
     "commands": "cli",
-    "commands.plan": "engine.states cli.plan",
-    "commands.run": "engine.execute cli.run",
+    "commands.plan": "store.running engine.states cli.plan",
+    "commands.run": "cli.run",
     "commands.work": "engine.plan engine.records",
     "core": "",
     "core.baselines": "evaluation.evaluate evaluation.baselines.linear tasks.solvers.posterior"

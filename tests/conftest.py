@@ -30,11 +30,14 @@ class Ended(NamedTuple):
 
 def _run_in_this_process(runner):
     context = runner.context
-    for job in context.jobs:
+    waiting = list(context.jobs)
+    while waiting and not context.stop.is_set():
+        job = waiting.pop(0)
         placement = Placement(checkpoint_seconds=context.limits.checkpoint_seconds)
         attempt = Attempt(job, context.store.files.location, placement, context.stop)
         while not attempt.last.ended:
             context.report(attempt.advance(1.0))
+        waiting += [queued.job for queued in context.take_added([])]
 
 
 def call(*words):

@@ -86,7 +86,7 @@ COMMANDS = {
     "cancel": Command("submit", "stop a run on a cluster", ["--address"], JOB),
     "pull": Command(
         "pull",
-        "copy tables: pull SOURCE [DESTINATION]",
+        "merge one folder into another: pull SOURCE [DESTINATION]",
         ["--results", "--checkpoints"],
         ("FOLDER", "*"),
     ),

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from cotsweep.cli.console import count, duration
-from cotsweep.cli.plan import cost_text, introduction
+from cotsweep.cli.console import duration
+from cotsweep.cli.plan import introduction, what_is_left
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.progress import Progress, State
@@ -134,14 +134,9 @@ class Display:
     @contextlib.contextmanager
     def watching(self, plan: RunPlan) -> Iterator[None]:
         self.slots = plan.slots
-        stored = len(
-            {job.id for job in plan.jobs} - {job.id for job in plan.left} - {*plan.diverged}
-        )
-        cost = f" Left: {cost_text(plan, plan.left.values())}." if plan.left else ""
-        self.say(
-            f"{introduction(plan)}\n{count(len(plan.jobs), 'trial')}, {stored:,} stored.{cost}"
-        )
-        if not (plan.left and sys.stdout.isatty()):
+        self.undrawn = [(low + high) / 2 for low, high in zip(*plan.seconds_range, strict=True)]
+        self.say(f"{introduction(plan)}\n{what_is_left(plan)}")
+        if not (self.undrawn and sys.stdout.isatty()):
             yield
             return
         from rich.live import Live

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cotsweep.cli.console import count
 from cotsweep.engine.records import look_up, stale_note
-from cotsweep.report.plots.render import render
+from cotsweep.report.plots.render import render_all
 from cotsweep.report.selection import Selection
 from cotsweep.store import Request, Store
 from cotsweep.store.layout import BadFile
@@ -46,15 +46,16 @@ def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[s
         if not drawable:
             continue
         try:
-            name, note = render(run)
+            names, note = render_all(run)
             notes = [note, stale_note(store, request)]
         except BadFile as error:
             incomplete.append(f"{request.sweep} is not drawn: {error}")
             continue
-        drawn.append(store.files.describe(name))
         for note in filter(None, notes):
             print(f"note: {note}")
-        print(f"Figure: {drawn[-1]} (and .pdf, .csv)", flush=True)
+        for name in names:
+            drawn.append(store.files.describe(name))
+            print(f"Figure: {drawn[-1]} (and .pdf, .csv)", flush=True)
     return drawn, incomplete
 
 

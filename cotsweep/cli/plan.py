@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cotsweep.cli import console
@@ -11,16 +11,31 @@ from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners.context import this_machine
+from cotsweep.engine.search.standings import values_text
 from cotsweep.engine.states import STATES, States
 from cotsweep.store import Store
 from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.names import flat_config, value_text
+from cotsweep.system import machine
 
 
-def cost_text(plan: RunPlan, seconds: Collection[float]) -> str:
-    unit = "GPU" if plan.gpus else "core"
-    wall, hours = console.duration(estimate.wall_seconds(seconds, plan.slots)), sum(seconds) / 3600
-    return f"about {wall} on {console.count(plan.slots, unit)} ({hours:,.1f} {unit}-hours)"
+def what_is_left(plan: RunPlan, noun: str = "trial") -> str:
+    """The work, how much of it is stored, and what the rest costs: for a search, as a range."""
+    unfinished = {job.id for job in plan.left} | plan.diverged.keys()
+    stored = sum(job.id not in unfinished for job in plan.jobs)
+    text = f"{console.count(len(plan.jobs), noun)}, {stored:,} stored."
+    if plan.standings:
+        wanted = console.count(sum(one.wanted for one in plan.standings), "sample")
+        settled = sum(len(one.samples) - len(one.unsettled()) for one in plan.standings)
+        cells = f"A search of {wanted} in {console.count(len(plan.standings), 'cell')}"
+        text = f"{cells}, {settled:,} stored." + (f" To report: {text}" if plan.jobs else "")
+    if not (plan.left or plan.samples_left):
+        return text
+    unit, ends = "GPU" if plan.gpus else "core", plan.seconds_range
+    wall = dict.fromkeys(console.duration(estimate.wall_seconds(end, plan.slots)) for end in ends)
+    hours = dict.fromkeys(f"{sum(end) / 3600:,.1f}" for end in ends)
+    slots = console.count(plan.slots, unit)
+    return f"{text} Left: about {' to '.join(wall)} on {slots} ({' to '.join(hours)} {unit}-hours)."
 
 
 def headline(plan: RunPlan) -> str:
@@ -39,11 +54,16 @@ def headline(plan: RunPlan) -> str:
 
 
 def introduction(plan: RunPlan) -> str:
-    return "\n".join([headline(plan), *(f"note: {note}" for note in dict.fromkeys(plan.notes))])
+    notes = dict.fromkeys(filter(None, [*plan.notes, "" if plan.gpus else machine.gpu_problem()]))
+    return "\n".join([headline(plan), *(f"note: {note}" for note in notes)])
 
 
 def _config(job: Job) -> dict[str, Any]:
     return {**job.trial.config, "eval": job.evals[0].config}
+
+
+def _sample_name(sample: Mapping[str, Any]) -> str:
+    return f"{sample['cell']} #{sample['index']} {values_text(sample['values'])}"
 
 
 def _shared_settings(jobs: Sequence[Job]) -> list[str]:
@@ -75,6 +95,7 @@ def plan(
     states = States(store, [job.id for job in planned.jobs])
     state = {job.id: states.of(job.id, [e.id for e in job.evals]).state for job in planned.jobs}
     seconds = {job.id: left for job, left in planned.left.items()}
+    samples = [row for standing in planned.standings for row in standing.rows()]
     if as_json:
         trials = [
             {
@@ -86,16 +107,15 @@ def plan(
             }
             for job in planned.jobs
         ]
+        least, most = planned.seconds_range
         left = {
-            "seconds": estimate.wall_seconds(seconds.values(), planned.slots),
-            "gpu_hours" if planned.gpus else "core_hours": sum(seconds.values()) / 3600,
+            "seconds": estimate.wall_seconds(most, planned.slots),
+            "least_seconds": estimate.wall_seconds(least, planned.slots),
+            "gpu_hours" if planned.gpus else "core_hours": sum(most) / 3600,
             "basis": planned.throughput.basis,
         }
-        print(
-            json.dumps(
-                {"scale": planned.scales, "trials": trials, "left": left, "notes": planned.notes}
-            )
-        )
+        found = {"scale": planned.scales, "trials": trials, "left": left, "notes": planned.notes}
+        print(json.dumps(found | {"samples": samples}))
         return 0
     print(introduction(planned), "", sep="\n")
     rows = [
@@ -111,13 +131,11 @@ def plan(
     if rows:
         print(console.table(("id", "trial", "layers/heads/width", "state", "time"), rows))
         print("\nIn every trial:", *_shared_settings(planned.jobs), "", sep="\n")
-    stored = sum(value in ("done", "diverged") for value in state.values())
-    left_text = (
-        f" Left: {cost_text(planned, seconds.values())}, {planned.throughput.basis}."
-        if seconds
-        else ""
-    )
-    print(f"{console.count(len(planned.jobs), 'model')}, {stored:,} stored.{left_text}")
+    if samples:
+        listed = [(s["trial"][:8], _sample_name(s), s["state"]) for s in samples]
+        print(console.table(("id", "sample", "state"), listed), end="\n\n")
+    basis = f" Estimated {planned.throughput.basis}." if seconds or planned.samples_left else ""
+    print(what_is_left(planned, "model") + basis)
     return 0
 
 
@@ -134,12 +152,17 @@ def status(
     states = States(store, {owner for request in requests for owner, _ in request.wanted()})
     listed: list[dict[str, Any]] = []
     for request in requests:
-        trials = []
+        trials, reported = [], {trial["id"] for trial in request.trials}
         for trial in request.trials:
             state, detail = states.of(trial["id"], trial["evals"])
             trials.append(
                 {"id": trial["id"], "name": trial["name"], "state": state, "detail": detail}
             )
+        for sample in (request.search or {}).get("samples", ()):
+            for trial in (t for t in sample["trials"] if t not in reported):
+                state, detail = states.of_sample(trial, sample)
+                name = _sample_name(sample)
+                trials.append({"id": trial, "name": name, "state": state, "detail": detail})
         for owner, evaluation in request.wanted():
             state, detail = states.of(owner, [evaluation])
             if state in ("failed", "damaged") and all(owner != trial["id"] for trial in trials):

@@ -2,64 +2,50 @@
 
 import dataclasses
 import importlib.util
-import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cotsweep.cli import console, output
+from cotsweep.cli import output
 from cotsweep.cli.display import Display
-from cotsweep.config.settings import EvalConfig
-from cotsweep.engine.execute import Outcome, execute
-from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.execute import execute
+from cotsweep.engine.outcome import Outcome
 from cotsweep.engine.runners.context import Limits
+from cotsweep.engine.trackers import observers_for
 from cotsweep.errors import InputError, suggestion
 from cotsweep.store import Store
+from cotsweep.store.layout import BadFile
+from cotsweep.store.overrides import as_list
 from cotsweep.sweep import load_sweeps
-from cotsweep.sweep.names import value_text
+from cotsweep.sweep.write import file_for_mapping
 
-SUMMARY_ROWS = 60
 OPTIONS = ("results", "scale", "set", "runner", "address", "train", "track", "compile")
 
 
-def _summarise(plan: RunPlan, outcome: Outcome) -> None:
-    contents = plan.store.contents()
-    finished = [job for job in plan.jobs if not contents.missing(job)]
-    pairs = [(job, settings) for job in finished for settings in job.evals]
-    rows = []
-    for job, settings in pairs[:SUMMARY_ROWS]:
-        fields = [f for f in EvalConfig.fields() if len({e.config[f] for e in job.evals}) > 1]
-        risks = plan.store.read_table("risks", [f"{job.id}-{settings.id}"]).to_pylist()
-        curve = [row for row in risks if row["probe"] == "composed"]
-        mean = statistics.fmean(row["risk"] for row in curve[1:])
-        name = " ".join([plan.names[job.id], *(f"{f}={settings.config[f]}" for f in fields)])
-        state = "new" if job.id in outcome.worked_on else "stored"
-        at_end = f"{curve[-1]['risk']:.3f} ± {curve[-1]['stderr']:.3f}"
-        rows.append((job.id[:8], name, state, f"{mean:.3f}", at_end))
-    if rows:
-        print("\n" + console.table(("id", "trial", "", "mean risk", "risk at N"), rows))
-    if len(pairs) > SUMMARY_ROWS:
-        print(f"... and {len(pairs) - SUMMARY_ROWS:,} more")
-    for job_id, cause in outcome.failed.items():
-        print(f"failed: {plan.names[job_id]}: {cause}")
-
-
-def _finish(plan: RunPlan, outcome: Outcome) -> None:
+def _finish(store: Store, outcome: Outcome) -> None:
     if outcome.interrupted:
         print("Interrupted. Progress is in checkpoints: run the same command to go on.")
         return
-    _summarise(plan, outcome)
+    from cotsweep.report.tables import summary
+
+    try:
+        print(f"\n{summary(store, outcome.requests)}")
+    except BadFile as error:
+        print(f"\nThere is no summary: {error}")
+    for cause in dict.fromkeys(outcome.failed.values()):
+        first, *others = (outcome.names[j] for j, why in outcome.failed.items() if why == cause)
+        print(f"failed: {first}{f' and {len(others):,} more' if others else ''}: {cause}")
     print()
     if importlib.util.find_spec("seaborn"):
         from cotsweep.cli.figures import redraw
 
-        outcome.figures, incomplete = redraw(plan.store, outcome.requests)
+        outcome.figures, incomplete = redraw(store, outcome.requests)
     else:
         incomplete = ["Nothing is drawn without seaborn; run 'cotsweep figures' where it is."]
     for message in incomplete:
         print(message)
-    print(f"Data:   {plan.store.files.describe('risks')}")
+    print(f"Data:   {store.files.describe('risks')}")
     if any(not cause.startswith("diverged") for cause in outcome.failed.values()):
-        print(f"The same command retries what failed. Details: {plan.store.command('status')}")
+        print(f"The same command retries what failed. Details: {store.command('status')}")
 
 
 def _limits(given: Mapping[str, float | None]) -> Limits:
@@ -75,7 +61,7 @@ def _limits(given: Mapping[str, float | None]) -> Limits:
 
 
 def run(
-    *sweeps: str | Path,
+    *sweeps: str | Path | Mapping[str, object],
     results: str | Path = "results",
     scale: str | None = None,
     set: Sequence[str] | Mapping[str, object] | None = None,
@@ -88,28 +74,33 @@ def run(
 ) -> Outcome:
     """Trains what the sweeps lack, evaluates it and draws their figures.
 
-    The arguments are the command's options; `set` may also be a mapping. With `train=False` it is
-    `cotsweep eval`. Bad input raises `InputError`; trials that fail are listed in the outcome.
+    A sweep is a file, a bundled name, or a mapping with a file's keys. The other arguments are the
+    command's options; `set` may also be a mapping. With `train=False` it is `cotsweep eval`. Bad
+    input raises `InputError`; trials that fail are listed in the outcome.
     """
-    checked = _limits(limits)
+    checked = _limits(limits | {"compile": bool(compile)})
     if runner not in ("tune", "local") or (address and runner == "local"):
         raise InputError("--runner must be 'tune' or 'local', and only 'tune' takes an --address")
-    if not sweeps or not all(isinstance(sweep, str | Path) for sweep in sweeps):
+    if not sweeps or not all(isinstance(sweep, str | Path | Mapping) for sweep in sweeps):
         raise InputError("name one or more sweeps, each as an argument of its own, such as 'fig4'")
-    pairs = [f"{k}={value_text(v)}" for k, v in set.items()] if isinstance(set, Mapping) else set
-    overrides = [pairs] if isinstance(pairs, str) else list(pairs or ())
+    files = [file_for_mapping(s) if isinstance(s, Mapping) else s for s in sweeps]
+    overrides, trackers = (
+        as_list(set or ()),
+        [track] if isinstance(track, str) else [*(track or ())],
+    )
     with output.safe_streams():
         if address and address.startswith(("http://", "https://")):
             from cotsweep.cli.submit import submit
 
-            load_sweeps(sweeps, scale, overrides)  # bad input is refused here, before it travels
+            load_sweeps(files, scale, overrides)  # bad input is refused here, before it travels
             verb = "run" if train else "eval"
-            status = submit(verb, sweeps, str(results), scale, overrides, checked, address)
+            status = submit(verb, files, str(results), scale, overrides, checked, address, trackers)
             return Outcome(job_status=status, results=str(results))
-        plan, outcome = execute(
-            sweeps,
-            Store(results),
-            [Display()],
+        store, display = Store(results), Display()
+        outcome = execute(
+            files,
+            store,
+            [display, *observers_for(trackers, store, display.note)],
             scale=scale,
             overrides=overrides,
             runner=runner,
@@ -117,5 +108,5 @@ def run(
             train=train,
             limits=checked,
         )
-        _finish(plan, outcome)
+        _finish(store, outcome)
     return outcome

@@ -1,6 +1,5 @@
 """Runs at an http:// address: `run` ships and follows a job; `attach` and `cancel` return to it."""
 
-import dataclasses
 import hashlib
 import os
 import shlex
@@ -83,12 +82,15 @@ def submit(
     overrides: Sequence[str],
     limits: Limits,
     address: str,
+    track: Sequence[str] = (),
 ) -> int:
     """Starts `cotsweep VERB` as a Ray job, unless the same one is running, and follows it."""
     _check_results(results)
     options = [("results", results), ("scale", scale), *(("set", value) for value in overrides)]
-    options += dataclasses.asdict(limits).items()
+    options += [("track", name) for name in track]
+    options += [(name, value) for name, value in vars(limits).items() if name != "compile"]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options if value is not None]
+    flags += [] if limits.compile else ["--no-compile"]
     jobs = Jobs(address)
     with tempfile.TemporaryDirectory() as scratch:
         names = _pack(sweeps, Path(scratch))

@@ -1,37 +1,34 @@
 """Runs what sweeps lack, for the command line and for Python alike. It prints nothing."""
 
 import contextlib
+import dataclasses
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from cotsweep.engine import gaps
+from cotsweep.engine.outcome import Outcome
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.progress import Progress
 from cotsweep.engine.records import scale_last_run
 from cotsweep.engine.runners import cluster as clusters
-from cotsweep.engine.runners.context import Limits, RunContext, check_fits, place, this_machine
-from cotsweep.store import Request, Store
+from cotsweep.engine.runners.context import (
+    Limits,
+    RunContext,
+    capacity,
+    check_fits,
+    place,
+    this_machine,
+)
+from cotsweep.engine.search.driver import Entry, SearchDriver
+from cotsweep.engine.search.standings import require_libraries
+from cotsweep.store import Store
 from cotsweep.sweep.jobs import BaselineJob, Job
 
-
-@dataclass
-class Outcome:
-    trials: list[str] = field(default_factory=list)  # every trial of the sweeps
-    worked_on: list[str] = field(default_factory=list)  # those that this run finished
-    failed: dict[str, str] = field(default_factory=dict)  # with their causes
-    figures: list[str] = field(default_factory=list)
-    interrupted: bool = False
-    job_status: int = 0  # of a run at an http:// address, which tells nothing else
-    results: str = field(default="", repr=False)
-    requests: list[Request] = field(default_factory=list, repr=False)
-
-    @property
-    def exit_status(self) -> int:
-        return 130 if self.interrupted else 1 if self.failed else self.job_status
+RECORD_SECONDS = 5.0  # between updates of a search's record
 
 
 class Observer(Protocol):
@@ -67,57 +64,111 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _schedule(context: RunContext, runner: str, cluster: clusters.Cluster | None) -> None:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_stopping_on_signals(context.stop))
-        if runner == "local":
-            from cotsweep.engine.runners.local import LocalRunner
+class _Run:
+    """One command's work: its searches first, and then every job that is to be reported."""
 
-            LocalRunner(context).run()
-        else:
-            cluster = cluster or stack.enter_context(clusters.private_ray())
-            from cotsweep.engine.runners.tune import run_on
+    def __init__(
+        self,
+        runner: str,
+        limits: Limits,
+        observers: Sequence[Observer],
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self.runner, self.limits, self.observers, self.stack = runner, limits, observers, stack
+        self.cluster: clusters.Cluster | None = None
+        self.stop, self.outcome = threading.Event(), Outcome()
+        self.latest: dict[str, Progress] = {}
 
-            stack.enter_context(_stopping_on_signals(context.stop))  # Ray replaces the handlers
-            run_on(cluster, context)
+    def _queued(self, job: Job | BaselineJob, name: str, seconds: float) -> None:
+        self.latest[job.id], self.outcome.names[job.id] = Progress(job.id, "waiting"), name
+        for observer in self.observers:
+            observer.queued(job, name, seconds)
 
-
-def _run_jobs(
-    plan: RunPlan,
-    limits: Limits,
-    runner: str,
-    cluster: clusters.Cluster | None,
-    observers: Sequence[Observer],
-) -> Outcome:
-    latest: dict[str, Progress] = {}
-
-    def report(progress: Progress) -> None:
-        latest[progress.job] = progress
-        for observer in observers:
+    def _report(self, progress: Progress) -> None:
+        self.latest[progress.job] = progress
+        for observer in self.observers:
             observer.report(progress)
 
-    for job, seconds in plan.left.items():
-        for observer in observers:
-            observer.queued(job, plan.names[job.id], seconds)
-    context = RunContext(list(plan.left), plan.store, limits, report, observers[0].note)
-    if plan.left:
-        _schedule(context, runner, cluster)
-    outcome = Outcome(failed=dict(plan.diverged), interrupted=context.stop.is_set())
-    contents = plan.store.contents()
-    for job in plan.left:
-        cause = latest[job.id].cause if job.id in latest else ""
-        if cause:
-            outcome.failed[job.id] = cause
-        elif job.id not in contents.owners or contents.missing(job):
-            if not outcome.interrupted:
-                outcome.failed[job.id] = "it ended without its rows"
-        elif isinstance(job, Job):
-            outcome.worked_on.append(job.id)
-    return outcome
+    def _context(self, jobs: Sequence[Job | BaselineJob], store: Store) -> RunContext:
+        return RunContext(jobs, store, self.limits, self._report, self.observers[0].note, self.stop)
+
+    def _schedule(self, context: RunContext) -> None:
+        if not context.jobs:
+            return
+        with _stopping_on_signals(self.stop):
+            if self.runner == "local":
+                from cotsweep.engine.runners.local import LocalRunner
+
+                LocalRunner(context).run()
+            else:
+                self.cluster = self.cluster or self.stack.enter_context(clusters.private_ray())
+                from cotsweep.engine.runners.tune import run_on
+
+                with _stopping_on_signals(self.stop):  # again, since Ray replaces the handlers
+                    run_on(self.cluster, context)
+        self.outcome.interrupted = self.stop.is_set()
+
+    def record(self, plan: RunPlan) -> None:
+        self.outcome.requests = [plan.store.record(plan.request(sweep)) for sweep in plan.sweeps]
+
+    def search(self, plan: RunPlan) -> None:
+        placement = place(next(iter(plan.samples_left)), plan.nodes, self.limits)
+        slots = self.limits.max_concurrent or max(1, capacity(placement, plan.nodes))
+        recorded = time.monotonic()
+
+        def on_settled(entry: Entry) -> None:
+            nonlocal recorded
+            for trial in self.latest.keys() & entry.sample.trials:
+                if entry.sample.state == "pruned":
+                    self._report(
+                        dataclasses.replace(self.latest[trial], state="pruned", scalars=())
+                    )
+            if time.monotonic() > recorded + RECORD_SECONDS:
+                self.record(plan)
+                recorded = time.monotonic()
+
+        driver = SearchDriver(plan.standings, plan.store, on_settled)
+
+        def next_jobs() -> Iterator[Job]:
+            for job, name in driver.next_jobs(slots):
+                self._queued(job, name, plan.throughput.seconds(job))
+                yield job
+
+        def report(progress: Progress) -> None:
+            self._report(progress)
+            driver.report(progress)
+            if progress.ended and not self.stop.is_set():
+                context.added += next_jobs()
+
+        context = self._context(list(next_jobs()), plan.store)
+        context.report, context.expects_more = report, lambda: bool(driver.running)
+        self._schedule(context)
+        for trial, (name, cause) in driver.failed.items():
+            self.outcome.failed[trial], self.outcome.names[trial] = cause, name
+
+    def finish(self, plan: RunPlan) -> None:
+        gaps.write_settings(plan.store, [*plan.jobs, *plan.baselines])
+        for job, seconds in plan.left.items():
+            self._queued(job, plan.names[job.id], seconds)
+        self._schedule(self._context(list(plan.left), plan.store))
+        outcome, contents = self.outcome, plan.store.contents()
+        outcome.failed |= plan.diverged
+        outcome.names |= plan.names
+        for job in plan.left:
+            if cause := self.latest[job.id].cause:
+                outcome.failed[job.id] = cause
+            elif job.id not in contents.owners or contents.missing(job):
+                if not outcome.interrupted:
+                    outcome.failed[job.id] = "it ended without its rows"
+            elif isinstance(job, Job):
+                outcome.worked_on.append(job.id)
+        for standing in (standing for standing in plan.standings if not standing.winner):
+            outcome.names[standing.cell.id] = standing.cell.name
+            outcome.failed[standing.cell.id] = "diverged: none of its samples trained to the end"
 
 
 def _check_own_code(plan: RunPlan) -> None:
-    jobs = (job for job in plan.left if isinstance(job, Job))
+    jobs = (job for job in [*plan.left, *plan.samples_left] if isinstance(job, Job))
     own = (j for j in jobs if j.code or j.trial.task.source or j.trial.backbone.source)
     for job in {
         (j.trial.task, j.trial.backbone, j.trial.model, j.trial.mode): j for j in own
@@ -138,31 +189,38 @@ def execute(
     address: str | None,
     train: bool,
     limits: Limits,
-) -> tuple[RunPlan, Outcome]:
+) -> Outcome:
     """Bad input raises `InputError` before anything is written."""
     if not train and scale is None and store.exists:
         scale = scale_last_run(store, sweeps)
-    plan, cluster = RunPlan(sweeps, store, scale, overrides, [this_machine()]), None
+    plan = RunPlan(sweeps, store, scale, overrides, [this_machine()])
     plan.refuse_oversized(here=not address)
+    for standing in plan.standings if plan.samples_left else ():
+        require_libraries(standing.cell)
     _check_own_code(plan)
     with contextlib.ExitStack() as stack:
-        if address and (plan.left or scale is None):
-            cluster = stack.enter_context(clusters.joined_ray(address))
-            plan = RunPlan(sweeps, store, scale, overrides, cluster.nodes)
+        run = _Run(runner, limits, observers, stack)
+        if address and (plan.left or plan.samples_left or scale is None):
+            run.cluster = stack.enter_context(clusters.joined_ray(address))
+            plan = RunPlan(sweeps, store, scale, overrides, run.cluster.nodes)
         if not train:
             plan.refuse_untrained()
-        if cluster is None or cluster.complete:
-            check_fits([place(job, plan.nodes, limits) for job in plan.left], plan.nodes)
-        if cluster and plan.left:
+        jobs = [*plan.left, *plan.samples_left]
+        if run.cluster is None or run.cluster.complete:
+            check_fits([place(job, plan.nodes, limits) for job in jobs], plan.nodes)
+        if run.cluster and jobs:
             from cotsweep.engine.runners.tune import check_shared
 
-            check_shared(store, cluster)
+            check_shared(store, run.cluster)
         for observer in observers:
             stack.enter_context(observer.watching(plan))
         store.create()
-        requests = [store.record(plan.request(sweep)) for sweep in plan.sweeps]
-        gaps.write_settings(store, [*plan.jobs, *plan.baselines])
-        outcome = _run_jobs(plan, limits, runner, cluster, observers)
-    outcome.trials = [job.id for job in plan.jobs]
-    outcome.results, outcome.requests = store.files.location, requests
-    return plan, outcome
+        run.record(plan)
+        if plan.samples_left:
+            run.search(plan)
+            plan = plan.with_search_results()
+            run.record(plan)
+        if not run.stop.is_set():
+            run.finish(plan)
+    run.outcome.trials, run.outcome.results = [job.id for job in plan.jobs], store.files.location
+    return run.outcome

@@ -10,6 +10,7 @@ from cotsweep.config.source import Source
 from cotsweep.engine import estimate, gaps, memory
 from cotsweep.engine.records import request_for
 from cotsweep.engine.runners.context import Node
+from cotsweep.engine.search.standings import standings_of, with_winners
 from cotsweep.errors import InputError
 from cotsweep.models.trial import NO_MODEL
 from cotsweep.store import Request, Store, health, lineages
@@ -30,18 +31,28 @@ class RunPlan:
         scale: str | None,
         overrides: Sequence[str],
         nodes: Sequence[Node],
+        loaded: Sequence[Sweep] = (),
     ) -> None:
         self.sources, self.store, self.scale, self.overrides = sources, store, scale, overrides
         self.nodes = nodes
         self.gpus = int(sum(node.gpus for node in nodes))
         self.wanted_scale = scale or ("paper" if self.gpus else "laptop")
-        self.sweeps = load_sweeps(sources, scale, overrides, self.wanted_scale)
+        loaded = loaded or load_sweeps(sources, scale, overrides, self.wanted_scale)
+        self.searches = {sweep.name: standings_of(sweep, store) for sweep in loaded}
+        self.standings = [standing for search in self.searches.values() for standing in search]
+        self.sweeps = [with_winners(sweep, self.searches[sweep.name]) for sweep in loaded]
         self.asked = merge(job for sweep in self.sweeps for job in sweep.jobs)
         self.jobs = [job for job in self.asked if job.trial.mode != NO_MODEL]
         self.contents = store.contents()
         self.with_checkpoints = set(store.files.names_in("checkpoints"))
         self.lineages = set(store.files.names_in("lineages"))
         self.notes = [note for sweep in self.sweeps for note in sweep.notes]
+
+    def with_search_results(self) -> "RunPlan":
+        """The plan of the same sweeps, as the folder stands now. Their files are not read again."""
+        return RunPlan(
+            self.sources, self.store, self.scale, self.overrides, self.nodes, self.sweeps
+        )
 
     @functools.cached_property
     def baselines(self) -> list[BaselineJob]:
@@ -78,10 +89,10 @@ class RunPlan:
         return max((saved.step for saved in found), default=0)
 
     def refuse_untrained(self) -> None:
+        commands = (self.request(sweep).command(self.store.files.label) for sweep in self.sweeps)
+        if self.samples_left:
+            raise InputError(f"the search has not finished. Go on with: {'; '.join(commands)}")
         if untrained := [job for job in self.jobs if job.id not in self.contents.owners]:
-            commands = (
-                self.request(sweep).command(self.store.files.label) for sweep in self.sweeps
-            )
             raise InputError(
                 f"not stored: {len(untrained):,} of {len(self.jobs):,} models, such as "
                 f"'{self.names[untrained[0].id]}'. Train with: {'; '.join(commands)}"
@@ -90,6 +101,7 @@ class RunPlan:
     def refuse_oversized(self, here: bool = True) -> None:
         """A cluster's machines are not known well enough, so its limit is only far out."""
         unfinished = [job for job in self.asked if self.contents.missing(job)]
+        unfinished += self.samples_left
         if here:
             memory.check_memory(unfinished, memory.machine_bytes(), "this machine")
         else:
@@ -129,6 +141,36 @@ class RunPlan:
         seconds = {job: self.throughput.seconds(job, self.trained_steps(job)) for job in rests}
         return dict(sorted(seconds.items(), key=lambda pair: -pair[1]))
 
+    @functools.cached_property
+    def samples_left(self) -> dict[Job, tuple[float, float]]:
+        """The searches' trials to come, with their seconds to the first rung and to the end.
+
+        Random draws stand in for Optuna's.
+        """
+        left = {}
+        for one in self.standings:
+            asha = one.cell.search.scheduler
+            for sample in [*one.unsettled(), *one.undrawn()]:
+                for job in one.cell.ranked_jobs(sample.values):
+                    trained = self.trained_steps(job)
+                    rung = round(asha.grace_period * job.trial.train.steps) if asha else None
+                    most = self.throughput.seconds(job, trained)
+                    rest = self.throughput.seconds(job, max(rung, trained)) if rung else 0.0
+                    left[job] = most - rest, most
+        return left
+
+    @property
+    def seconds_range(self) -> tuple[list[float], list[float]]:
+        """The seconds of every job that is left, at the least and at the most."""
+        to_confirm = [
+            self.throughput.seconds(job)
+            for one in self.standings
+            if one.cell.search.options.confirm and not one.winner
+            for job in one.cell.reported_jobs(one.cell.example)
+        ]
+        certain, samples = [*self.left.values(), *to_confirm], self.samples_left.values()
+        return certain + [low for low, _ in samples], certain + [high for _, high in samples]
+
     @property
     def slots(self) -> int:
         return self.gpus or max(1, int(sum(node.cpus for node in self.nodes)))
@@ -144,7 +186,10 @@ class RunPlan:
             sweeps = self.sweeps if is_paper else load_sweeps(self.sources, "paper", self.overrides)
         except InputError:
             return []
+        if self.standings:
+            return []  # what a search costs depends on its samples
         return merge(job for s in sweeps for job in s.jobs if job.trial.mode != NO_MODEL)
 
     def request(self, sweep: Sweep) -> Request:
-        return request_for(sweep, self.store)
+        """The sweep's record, with its search as it stands now."""
+        return request_for(with_winners(sweep, self.searches[sweep.name]), self.store)

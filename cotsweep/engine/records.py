@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cotsweep.config.settings import AS_WRITTEN
+from cotsweep.engine.search.standings import standings_of, with_winners
 from cotsweep.errors import InputError, suggestion
 from cotsweep.models.trial import baseline_id
 from cotsweep.store import Request, Store, origins
@@ -52,7 +53,7 @@ def request_for(sweep: Sweep, store: Store) -> Request:
         figure=figure,
         time=time.time(),
         trials=trials,
-        search=getattr(sweep, "search_record", None),
+        search=sweep.search_record,
         origin=origin,
         file=sweep.source if origin.place.startswith(origins.BUNDLED) else str(sweep.path),
     )
@@ -81,7 +82,7 @@ def _as_it_stands(
 
     def afresh(scale: str, overrides: Sequence[str]) -> Request:
         (sweep,) = load_sweeps([file], scale, overrides)
-        return store.placed(request_for(sweep, store))
+        return store.placed(request_for(with_winners(sweep, standings_of(sweep, store)), store))
 
     own = [record for record in records if origins.closeness(record, file, store.files)]
     found = [

@@ -1,15 +1,12 @@
 """How far each job of a results folder has come."""
 
-import os
-import socket
-import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cotsweep.store import Store, health
+from cotsweep.store.running import running
 
-STALE_SECONDS = 90.0  # a worker that has been silent this long is taken for dead
-STATES = ("done", "diverged", "damaged", "running", "failed", "waiting")
+STATES = ("done", "pruned", "diverged", "damaged", "running", "failed", "waiting")
 
 
 class JobState(NamedTuple):
@@ -17,30 +14,22 @@ class JobState(NamedTuple):
     detail: str = ""
 
 
-def _is_alive(heartbeat: Mapping[str, Any]) -> bool:
-    if heartbeat["host"] == socket.gethostname() and os.name == "posix":
-        try:
-            os.kill(heartbeat["pid"], 0)  # signal 0 only asks whether the process exists
-        except ProcessLookupError:
-            return False
-        except PermissionError:
-            pass
-    return bool(time.time() < heartbeat["time"] + STALE_SECONDS)
-
-
 class States:
     """Reads the folder once, for questions about these jobs."""
 
     def __init__(self, store: Store, jobs: Collection[str]) -> None:
         self.store, self.contents, self.failures = store, store.contents(), store.notes("failures")
-        self.running = {job: b for job, b in store.notes("running").items() if _is_alive(b)}
+        alive = running(store)
+        self.running = {job: beat for job, beat in store.notes("running").items() if job in alive}
         self.with_checkpoints = set(store.files.names_in("checkpoints"))
         self.diverged = health.diverged(store, jobs)
         faults = health.faults(store, jobs)
         self.faults = {job: fault for fault in faults for job in (fault.owner, *fault.needed_by)}
 
     def of(self, job: str, evals: Sequence[str]) -> JobState:
-        is_stored = all(self.contents.has(job, evaluation) for evaluation in evals)
+        is_stored = job in self.contents.owners and all(
+            self.contents.has(job, evaluation) for evaluation in evals
+        )
         if is_stored and job in self.diverged:
             return JobState("diverged", "its risk ended over ten times as high as it began")
         if is_stored and job not in self.faults:
@@ -59,3 +48,10 @@ class States:
         return JobState(
             "waiting", f"interrupted; goes on from step {saved[0].step:,}" if saved else ""
         )
+
+    def of_sample(self, trial: str, sample: Mapping[str, Any]) -> JobState:
+        """What a search has decided about one of its trials, or else how far that has come."""
+        if sample["state"] in ("waiting", "failed"):
+            return self.of(trial, ())
+        score = "" if sample["score"] is None else f", scoring {sample['score']:.4g}"
+        return JobState(sample["state"], f"at step {sample['steps']:,}{score}")

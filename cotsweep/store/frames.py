@@ -38,7 +38,10 @@ def _added_to_task(kind: object) -> dict[str, object]:
 
 def _expanded(store: Store, table: str, names: Iterable[str] | None = None) -> pd.DataFrame:
     """A table with its JSON `config` spread into columns."""
-    frame: pd.DataFrame = store.read_table(table, names).to_pandas()
+    return _spread(store.read_table(table, names).to_pandas(), table)
+
+
+def _spread(frame: pd.DataFrame, table: str) -> pd.DataFrame:
     configs = []
     for text in frame["config"]:
         config = json.loads(text)
@@ -170,12 +173,16 @@ def load(
     """
     store = Store(results)
     pairs = _stored_pairs(store, sweep, scale, set)
-    wanted = {
-        row["eval"]
-        for row in store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
-        if (perturbed or _is_plain(row["eval"], row["config"]))
-        and (checkpoints or not json.loads(row["config"]).get("step"))
-    }
+
+    def is_wanted(evaluation: str, config: str) -> bool:
+        settings = json.loads(config)
+        if settings.get("split", "test") != "test":
+            return False  # a search's picking flatters these, so only `load_samples` has them
+        is_final = not settings.get("step")
+        return (perturbed or _is_plain(evaluation, config)) and (checkpoints or is_final)
+
+    evals = store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
+    wanted = {row["eval"] for row in evals if is_wanted(row["eval"], row["config"])}
     pairs = [pair for pair in pairs if pair[1] in wanted]
     return final_risks(store, pairs, "blocks" if blocks else "risks")
 
@@ -193,10 +200,52 @@ def load_history(
     sweep: str | None = None,
     scale: str | None = None,
     set: Given | None = None,
+    unfinished: bool = False,
 ) -> pd.DataFrame:
-    """The risks and the loss that were recorded during training."""
-    store = Store(results)
-    return history_of(store, _stored_trials(store, sweep, scale, set))
+    """The risks and the loss that were recorded during training.
+
+    `unfinished` adds the trials that are running, interrupted or pruned, and a search's samples.
+    """
+    store = Store(results).require()
+    if not unfinished:
+        return history_of(store, _stored_trials(store, sweep, scale, set))
+    begun, finished = store.names("unfinished"), store.names("trials")
+    if sweep or scale or set is not None:
+        asked = {owner for run in find_requests(store, sweep, scale, set) for owner in run.owners}
+        begun, finished = ([t for t in trials if t in asked] for trials in (begun, finished))
+    parts = [history_of(store, finished)]
+    for trial in (trial for trial in begun if trial not in finished):
+        try:
+            rows = store.read_file("unfinished", trial).to_pandas()
+        except layout.BadFile:
+            if not store.has("trials", trial):
+                raise
+            parts.append(history_of(store, [trial]))  # it has just finished
+            continue
+        config = _spread(rows[["trial"]].head(1).assign(config=rows["trial_config"][0]), "trials")
+        evals = _expanded(store, "evals", sorted(rows["eval"].unique()))
+        parts.append(rows[SCHEMAS["history"].names].merge(config).merge(evals, on="eval"))
+    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+
+
+def samples_of(requests: Iterable[Request]) -> pd.DataFrame:
+    facts = ("cell", "index", "trial", "state", "score", "steps", "seconds", "winner")
+    return pd.DataFrame(
+        {"sweep": request.sweep, **{name: sample[name] for name in facts}, **sample["values"]}
+        for request in requests
+        for sample in (request.search or {}).get("samples", ())
+    )
+
+
+def load_samples(
+    results: str | Path = "results",
+    *,
+    sweep: str | None = None,
+    scale: str | None = None,
+    set: Given | None = None,
+) -> pd.DataFrame:
+    """A row for each sample of a search: its values, its state and its validation score."""
+    return samples_of(find_requests(Store(results), sweep, scale, set))
 
 
 def load_trials(

@@ -9,8 +9,8 @@ from cotsweep.store.folder import Store
 # The reverse of the order of writing, so that a job which ends meanwhile is never listed without
 # its rows. Deleting in this order also leaves a sound folder at every moment.
 ORDER = (
-    *("trials", "tasks", "attention", "readouts", "history", "risks", "blocks"),
-    *("checkpoints", "lineages", "failures", "running", "evals", "code", "claims"),
+    *("trials", "tasks", "attention", "readouts", "unfinished", "history", "risks", "blocks"),
+    *("checkpoints", "lineages", "failures", "running", "evals", "code", "claims", "searches"),
 )
 
 

@@ -20,6 +20,7 @@ _NAMES = {
     "claims": r"[\w-]+\.parquet",
     "requests": r"[\w-]+\.json",
     "code": rf"{ID}\.py",
+    "searches": rf"{ID}/\d+\.json",
     "lineages": rf"{ID}/{ID}\.json",
     "checkpoints": rf"{ID}/\d+-[0-9a-f]+(-kept)?\.pt",
 }
@@ -28,6 +29,7 @@ _NOTE_FIELDS: dict[str, Mapping[str, type | tuple[type, ...]]] = {
     "failures": {"cause": str},
     "running": {"host": str, "pid": int, "time": (int, float)},
     "lineages": {"steps": int},
+    "searches": {"index": int, "values": dict, "trials": list, "state": str},
     "requests": {
         **dict.fromkeys(("sweep", "source", "scale"), str),
         **dict.fromkeys(("overrides", "trials"), list),
@@ -62,7 +64,7 @@ def belongs(path: str) -> bool:
 def ids_in(path: str) -> tuple[str, str]:
     """The owner and the evaluation that a file's name gives; either may be empty."""
     folder, ids = path.partition("/")[0], re.findall(ID, path)
-    if folder in ("requests", "claims", "code") or not ids:
+    if folder in ("requests", "claims", "code", "searches") or not ids:
         return "", ""
     if folder in ("risks", "blocks"):
         return ids[0], ids[1]

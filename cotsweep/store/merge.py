@@ -51,6 +51,10 @@ class _Merger:
             self.write(path, content)
         return bool(content)
 
+    def update(self, path: str) -> None:
+        if path not in self.sound or self.source.files.read(path) != self.target.files.read(path):
+            self.copy(path)
+
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             self.target.files.delete(path)
@@ -107,7 +111,7 @@ class _Merger:
             self.copy(path)
         if row not in self.sound:
             self.write(row, content)
-            self.delete(self.mine.of(trial, "failures"))
+            self.delete(self.mine.of(trial, "failures", "unfinished"))
 
     def owner(self, owner: str) -> None:
         if owner in self.running:
@@ -121,7 +125,7 @@ class _Merger:
             # Its rows stay behind: here they could end up beside another training's weights.
             if not self.mine.of(owner, *ROWS):
                 self.copy_checkpoint(owner, self.my_step(owner) + 1)
-            for path in self.lacking(owner, "failures"):
+            for path in self.lacking(owner, "failures", "unfinished"):
                 self.copy(path)
 
     def record(self, theirs: Request, records: list[Request]) -> None:
@@ -151,14 +155,18 @@ def merge(source: Store, target: Store, checkpoints: bool = False) -> Merged:
     merger = _Merger(source, target, checkpoints)
     target.create()
     source.each(merger.copy, merger.lacking("", "evals", "code"))
+    # Two runs of one search may have drawn or stopped other samples, so each side's stays whole.
+    begun = {path.split("/")[1] for path in merger.mine.of("", "searches")}
+    is_mirror = all(record.origin and record.origin.pulled for record in records)
+    samples = [
+        p for p in merger.theirs.of("", "searches") if is_mirror or p.split("/")[1] not in begun
+    ]
+    source.each(merger.update, samples)
     source.each(merger.owner, sorted(merger.theirs.owners))
     # Verdicts follow the source's only in a folder that has no runs of its own.
-    is_mirror = all(record.origin and record.origin.pulled for record in records)
     for path in merger.theirs.of("", "claims"):
-        if path not in merger.sound or (
-            is_mirror and source.files.read(path) != target.files.read(path)
-        ):
-            merger.copy(path)
+        if is_mirror or path not in merger.sound:
+            merger.update(path)
     for record in incoming:
         merger.record(record, records)
     return merger.merged

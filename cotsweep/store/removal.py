@@ -103,8 +103,12 @@ def plan_removal(store: Store, records: Sequence[Request], trials: Collection[st
     # A record outlives its trials, so that the same command can finish the removal.
     removal.records = [record for record in records if not record.owners & busy]
     sizes = inventory.sizes | store.files.walk("figures") | store.files.walk("requests")
-    paths += [p for r in removal.records for p in (*r.figure_paths, r.path) if p in sizes]
     staying = [*others, *(record for record in records if record.owners & busy)]
+    cells = {cell for r in removal.records for cell in r.cells} - {
+        c for r in staying for c in r.cells
+    }
+    paths += [path for path in inventory.of("", "searches") if path.split("/")[1] in cells]
+    paths += [p for r in removal.records for p in (*r.figure_paths, r.path) if p in sizes]
     dropped = {pair for record in removal.records for pair in record.wanted()}
     dropped -= {pair for record in staying for pair in record.wanted()}
     for owner in sorted({*removal.spared} - busy.union(*(record.searched for record in staying))):

@@ -87,7 +87,8 @@ class Request:
 
     @property
     def figure_paths(self) -> list[str]:
-        return [f"figures/{self.slug}.{suffix}" for suffix in ("png", "pdf", "csv")]
+        names = [self.slug, f"{self.slug}-search"] if self.search else [self.slug]
+        return [f"figures/{name}.{suffix}" for name in names for suffix in ("png", "pdf", "csv")]
 
     def has_set(self, overrides: Sequence[str]) -> bool:
         """Whether it ran with these `--set` options, in any order or spelling."""
@@ -125,6 +126,11 @@ class Request:
     @property
     def searched(self) -> set[str]:
         return set((self.search or {}).get("trials", ()))
+
+    @property
+    def cells(self) -> set[str]:
+        """The ids under which its search's samples are stored."""
+        return set((self.search or {}).get("cells", ()))
 
     @property
     def owners(self) -> set[str]:

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from cotsweep.errors import InputError
-from cotsweep.sweep import notes
-from cotsweep.sweep.grids import MAX_TRIALS
+from cotsweep.sweep import document, notes
+from cotsweep.sweep.cells import Cell, cells_of
+from cotsweep.sweep.grids import MAX_TRIALS, Grid
 from cotsweep.sweep.jobs import Job
-from cotsweep.sweep.parse import read_overrides, read_sweep
-from cotsweep.sweep.resolve import merge, resolve, scale_in_effect
+from cotsweep.sweep.names import SHAPE
+from cotsweep.sweep.parse import SweepFile, read_overrides, read_sweep
+from cotsweep.sweep.resolve import grid_points, merge, resolve, scale_in_effect
+from cotsweep.sweep.space import SearchConfig, read_search
 from cotsweep.system import bundled
 
 __all__ = ["Sweep", "load_sweeps", "member_names", "merge"]
@@ -28,6 +32,8 @@ class Sweep:
     reads: tuple[Path, ...] = ()  # the sweep files and the code that it is made of
     notes: tuple[str, ...] = ()  # what may surprise its author
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # to record, by trial
+    cells: tuple[Cell, ...] = ()  # of a search. Its `jobs` are empty until the engine adds winners
+    search_record: dict[str, Any] | None = None
 
 
 def locate(name: str | Path) -> Path:
@@ -51,6 +57,45 @@ def _source(path: Path) -> str:
     return path.name if path.is_absolute() else path.as_posix()
 
 
+def _search(file: SweepFile, options: Sequence[str], fixed: Grid) -> SearchConfig | None:
+    """The file's search after `--set search.KEY=VALUE`. A field that `--set` fixes leaves it."""
+    nodes = dict(file.search)
+    for option in options:
+        key, _, value = option.strip().removeprefix("search.").partition("=")
+        nodes[key.strip()] = document.parse(value, f"--set {option}", numbered=False)
+    if not nodes:
+        return None
+    search, keys = read_search(nodes, file.keys), {key for axis in fixed for key in axis.keys}
+    keys |= {"model.size"} if keys & {*SHAPE} else set()
+    space = {key: domain for key, domain in search.space.items() if key not in keys}
+    return replace(search, space=space) if space else None
+
+
+def _resolved(file: SweepFile, scale: str, overrides: Sequence[str]) -> Sweep:
+    of_search = [option for option in overrides if option.strip().startswith("search.")]
+    choices = read_overrides([o for o in overrides if o not in of_search], file.keys)
+    jobs, cells = [], []
+    if search := _search(file, of_search, choices):
+        cells = cells_of(file, search, [point for _, point in grid_points(file, scale, choices)])
+    else:
+        jobs = resolve(file, scale, choices)
+    examples = [job for cell in cells for job in cell.jobs(cell.example)]
+    replaced = notes.replaced_values(file, scale, choices, search.space if search else {})
+    return Sweep(
+        name=file.path.stem,
+        source=_source(file.path),
+        scale=scale,
+        overrides=tuple(overrides),
+        figure=file.figure,
+        jobs=jobs,
+        path=file.path,
+        reads=tuple(file.reads),
+        notes=(*replaced, *notes.about(jobs + examples)),
+        labels=notes.start_labels(jobs),
+        cells=tuple(cells),
+    )
+
+
 def load_sweeps(
     names: Sequence[str | Path],
     scale: str | None = None,
@@ -68,20 +113,7 @@ def load_sweeps(
                 f"{file.path}: another sweep is also named '{file.path.stem}'; rename one"
             )
         used = scale_in_effect(file, scale or default_scale, chosen_by_user=scale is not None)
-        choices = read_overrides(overrides, file.keys)
-        jobs = resolve(file, used, choices)
-        sweeps[file.path.resolve()] = Sweep(
-            name=file.path.stem,
-            source=_source(file.path),
-            scale=used,
-            overrides=tuple(overrides),
-            figure=file.figure,
-            jobs=jobs,
-            path=file.path,
-            reads=tuple(file.reads),
-            notes=(*notes.replaced_values(file, used, choices), *notes.about(jobs)),
-            labels=notes.start_labels(jobs),
-        )
+        sweeps[file.path.resolve()] = _resolved(file, used, overrides)
         if sum(len(sweep.jobs) for sweep in sweeps.values()) > MAX_TRIALS:
             raise InputError(
                 f"{file.path}: the sweeps add up to over the limit of {MAX_TRIALS:,} trials"

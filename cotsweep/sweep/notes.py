@@ -32,8 +32,10 @@ def _values(union: list[Grid], keys: Collection[str]) -> dict[str, dict[object, 
     return found
 
 
-def replaced_values(file: SweepFile, scale: str, overrides: Grid) -> Iterator[str]:
-    """A note for each of the user's own values that the scale, or a pin, replaces."""
+def replaced_values(
+    file: SweepFile, scale: str, overrides: Grid, searched: Collection[str]
+) -> Iterator[str]:
+    """A note for each of the user's own values that the scale, a pin or the search replaces."""
     home, overlay = bundled.folder("sweeps").resolve(), file.scales.get(scale, [])
     written = {
         key: axis.place
@@ -46,6 +48,8 @@ def replaced_values(file: SweepFile, scale: str, overrides: Grid) -> Iterator[st
         {k: a.place for a in grid for k in a.keys} for grid in (file.pins, overrides)
     )
     own = [k for k, place in written.items() if Path(place.source).resolve().parent != home]
+    yield from (f"{written[key]}: the search replaces {key}" for key in own if key in searched)
+    own = [key for key in own if key not in searched]
     if not own or not (overlay or pinned):
         return
     before = _values(combine(file.layers, file.layers), own)

@@ -17,7 +17,7 @@ from cotsweep.sweep.names import SHAPE
 from cotsweep.system import bundled
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
-FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "pin", "sweeps")
+FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "pin", "search", "sweeps")
 MAX_FILES = 200
 
 
@@ -38,6 +38,7 @@ class SweepFile:
     layers: list[Layer] = field(default_factory=list)
     scales: dict[str, list[Layer]] = field(default_factory=dict)
     pins: Grid = field(default_factory=list)
+    search: dict[str, Node] = field(default_factory=dict)  # read once `--set` has had its say
     figure: str | None = None
     members: "list[SweepFile]" = field(default_factory=list)
     keys: ConfigSchema = field(default_factory=ConfigSchema)
@@ -224,6 +225,7 @@ class _Reader:
             sweep.keys = sweep.keys.extended(included.keys.kinds, item.place)
             sweep.layers += included.layers
             sweep.pins += included.pins
+            sweep.search |= included.search
             sweep.figure = included.figure or sweep.figure
             for name, layers in included.scales.items():
                 sweep.scales.setdefault(name, []).extend(layers)
@@ -238,6 +240,9 @@ class _Reader:
             earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier, sweep.keys)))
         if "pin" in mapping:
             sweep.pins += read_axes(mapping["pin"], "pin", swept=False, keys=sweep.keys)
+        if "search" in mapping:  # an empty one switches an included search off
+            own = mapping["search"].mapping("'search'")
+            sweep.search = sweep.search | own if own else {}
         if "figure" in mapping:
             node = mapping["figure"]
             sweep.figure = None if node.value is None else node.text("figure")

@@ -29,7 +29,7 @@ def combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
 
 
 @functools.cache
-def _defaults(task: Any, backbone: Any) -> Point:
+def defaults_of(task: Any, backbone: Any) -> Point:
     sections = [task, backbone, *SECTIONS.values()]
     fields = {
         f"{s.prefix}.{name}": f.default for s in sections for name, (_, f) in s.fields().items()
@@ -42,7 +42,7 @@ def _classes(point: Point, kinds: Registry) -> tuple[Any, Any]:
 
 
 def _excluded(excludes: list[Grid], point: Point, kinds: Registry) -> bool:
-    filled = _defaults(*_classes(point, kinds)) | point if excludes else point
+    filled = defaults_of(*_classes(point, kinds)) | point if excludes else point
     return any(grids.matches(exclude, filled) for exclude in excludes)
 
 
@@ -70,7 +70,7 @@ def _section(kind: type[Section], values: tuple[tuple[str, Any], ...]) -> Any:
     return kind(**dict(values))
 
 
-def _build(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
+def build_job(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
     task, backbone = _classes(point, kinds)
     given: dict[str, dict[str, Any]] = {
         prefix: {} for prefix in ("mode", "seed", *kinds, *SECTIONS)
@@ -108,7 +108,7 @@ def _refuse(error: ConfigError, grid: Grid, point: Point, file: SweepFile) -> No
     swept = {key for axis in grid if len(axis.rows) > 1 for key in axis.keys}
     hint = ""
     if swept & {*error.keys}:
-        values = _defaults(*_classes(point, file.keys.kinds)) | point
+        values = defaults_of(*_classes(point, file.keys.kinds)) | point
         shown = {key: values[key] for key in error.keys if key in values}
         listed = {key: list(v) if isinstance(v, tuple) else v for key, v in shown.items()}
         combination = ", ".join(f"{key}: {value}" for key, value in listed.items())
@@ -140,7 +140,10 @@ def merge(jobs: Iterable[Job]) -> list[Job]:
     return list(merged.values())
 
 
-def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> list[Job]:
+def grid_points(
+    file: SweepFile, scale: str, overrides: Sequence[grids.Axis]
+) -> list[tuple[Grid, Point]]:
+    """The values of each combination that the sweep asks for, beside the grid that it is from."""
     layers = [*file.layers, *file.scales.get(scale, [])]
     union = grids.with_fixed(combine(layers, file.layers), file.pins)
     for choice in overrides:
@@ -150,14 +153,18 @@ def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> lis
         if layer.excludes:
             _check_excludes(layer, file)
     excludes = [exclude for layer in layers for exclude in layer.excludes]
-    jobs, code = [], file.keys.measuring_code
-    for grid in union:
-        for point in grids.points(grid):
-            if not _excluded(excludes, point, file.keys.kinds):
-                try:
-                    jobs.append(_build(point, file.keys.kinds, code))
-                except ConfigError as error:
-                    _refuse(error, grid, point, file)
-    if not jobs:
+    found = ((grid, point) for grid in union for point in grids.points(grid))
+    kept = [pair for pair in found if not _excluded(excludes, pair[1], file.keys.kinds)]
+    if not kept:
         excludes[0][0].place.refuse("'exclude' leaves no trials")
+    return kept
+
+
+def resolve(file: SweepFile, scale: str, overrides: Sequence[grids.Axis]) -> list[Job]:
+    jobs, code = [], file.keys.measuring_code
+    for grid, point in grid_points(file, scale, overrides):
+        try:
+            jobs.append(build_job(point, file.keys.kinds, code))
+        except ConfigError as error:
+            _refuse(error, grid, point, file)
     return merge(jobs)

@@ -24,6 +24,7 @@ class Limits:
     gpus_per_trial: float | None = None
     max_concurrent: int | None = None
     checkpoint_seconds: float = Placement.checkpoint_seconds
+    compile: bool = True
 
     def __post_init__(self) -> None:
         gpus = self.gpus_per_trial
@@ -61,6 +62,12 @@ class RunContext:
     note: Callable[[str], None]
     stop: threading.Event = field(default_factory=threading.Event)
     crashes: dict[tuple[str, int], list[Callable[[], bool]]] = field(default_factory=dict)
+    added: list[Job] = field(default_factory=list)  # by `report`, as a search goes on
+    expects_more: Callable[[], bool] = lambda: False
+
+    def take_added(self, nodes: Sequence[Node]) -> list[QueuedJob]:
+        jobs, self.added = self.added, []
+        return [QueuedJob(job, place(job, nodes, self.limits)) for job in jobs]
 
     def may_retry(self, job: str, reason: str, counts: Callable[[], bool] = lambda: True) -> bool:
         """Records that a job's process died, and fails the job if it keeps dying at one step.
@@ -119,7 +126,14 @@ def place(job: Job | BaselineJob, nodes: Sequence[Node], limits: Limits) -> Plac
         gpus = 0.0
     elif gpus is None:
         gpus = gpu_share(job, nodes, limits.cpus_per_trial)
-    return Placement(limits.cpus_per_trial, gpus, limits.checkpoint_seconds)
+    return Placement(limits.cpus_per_trial, gpus, limits.checkpoint_seconds, limits.compile)
+
+
+def capacity(placement: Placement, nodes: Sequence[Node]) -> int:
+    """How many such jobs the nodes can run at once."""
+    by_cpus = [node.cpus / placement.threads for node in nodes]
+    by_gpus = [node.gpus / placement.gpus if placement.gpus else math.inf for node in nodes]
+    return sum(map(int, map(min, by_cpus, by_gpus)))
 
 
 def check_fits(placements: Sequence[Placement], nodes: Sequence[Node]) -> None:

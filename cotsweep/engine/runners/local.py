@@ -83,6 +83,7 @@ class LocalRunner:
                     self._start_what_fits()
                 with contextlib.suppress(queue.Empty):
                     self._handle(*self.events.get(timeout=0.2))
+                self.waiting.extend(self.context.take_added([self.node]))
         finally:
             for child in self.children:
                 child.dismiss()

@@ -24,6 +24,7 @@ from cotsweep.engine.runners.context import (
     Node,
     QueuedJob,
     RunContext,
+    capacity,
     check_fits,
     place,
     spoils_worker,
@@ -154,12 +155,7 @@ def pending_trials(placements: Sequence[Placement], cluster: Cluster) -> int:
 
     More only slow Tune down.
     """
-
-    def fitting(placement: Placement, node: Node) -> int:
-        by_gpus = node.gpus / placement.gpus if placement.gpus else node.cpus
-        return int(min(node.cpus / placement.threads, by_gpus))
-
-    most = max(sum(fitting(p, node) for node in cluster.nodes) for p in set(placements))
+    most = max(capacity(placement, cluster.nodes) for placement in set(placements))
     return min(len(placements), most if cluster.complete else max(most, PENDING_IF_UNKNOWN))
 
 
@@ -183,12 +179,13 @@ def run_on(cluster: Cluster, context: RunContext) -> None:
     # A job may be queued again after Tune was told that no more will come.
     while waiting and not context.stop.is_set():
         _fit(waiting, cluster, context)
+        waiting.extend(context.take_added(cluster.nodes))
 
 
 def _fit(waiting: deque[QueuedJob], cluster: Cluster, context: RunContext) -> None:
     placements = [queued.placement for queued in waiting]
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(pending_trials(placements, cluster))}
-    searcher = InOrder(waiting, context.limits.max_concurrent)
+    searcher = InOrder(waiting, context, cluster.nodes)
     # The location may hold a secret, and Tune writes each trial's config to disk.
     trainable = tune.with_parameters(JobTrainable, results=context.store.files.location)
     with (
@@ -220,16 +217,20 @@ def _fit(waiting: deque[QueuedJob], cluster: Cluster, context: RunContext) -> No
 
 
 class InOrder(tune.search.Searcher):
-    """Hands Tune the waiting jobs from the left, at most `limit` at a time."""
+    """Hands Tune the waiting jobs from the left, at most `--max-concurrent` at a time."""
 
-    def __init__(self, waiting: deque[QueuedJob], limit: int | None) -> None:
+    def __init__(
+        self, waiting: deque[QueuedJob], context: RunContext, nodes: Sequence[Node]
+    ) -> None:
         super().__init__()
-        self.waiting, self.limit = waiting, limit
+        self.waiting, self.context, self.nodes = waiting, context, nodes
+        self.limit = context.limits.max_concurrent
         self.started: dict[str, QueuedJob] = {}  # by Tune's trial id, until the trial ends
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if not self.waiting:
-            return self.FINISHED  # until then Tune keeps an idle actor, and so its node
+        self.waiting.extend(self.context.take_added(self.nodes))
+        if not self.waiting:  # until it has finished, Tune keeps an idle actor, and so its node
+            return None if self.context.expects_more() else self.FINISHED
         if self.limit and len(self.started) >= self.limit:
             return None
         queued = self.started[trial_id] = self.waiting.popleft()

@@ -1,0 +1,1 @@
+"""Searches: drawing samples, stopping them early, and naming each cell's winner."""
