@@ -33,7 +33,7 @@ class Trainer:
         self.optimizers = make_optimizers(self.model, trial.train)
         if compiled is None:
             compiled = device.type == "cuda" and trial.train.steps >= COMPILE_FROM_STEPS
-        self.compiled_loss = gradients.compile_loss() if compiled else None
+        self.compiled_loss = gradients.checked_loss(trial, device) if compiled else None
         self.listeners: list[events.Listener] = []
         self.history = HistoryConfig()
         self.registry: Registry | None = None  # of the history's probes
