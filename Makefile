@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: run test lint install
+.PHONY: run test lint install gpu-check
 
 run: .venv/installed
 	$(BIN)/cotsweep run sweeps/fig4.yaml $(ARGS)
@@ -16,6 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 install: .venv/installed-dev
+
+# It installs nothing. PART=... runs one part, and CPU=1 tries it without a GPU: see docs/gpu.md.
+gpu-check:
+	$(PYTHON) -m cotsweep.bench.gpu $(PART) $(if $(CPU),--cpu)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
