@@ -31,8 +31,15 @@ def test_the_tutorial_runs_as_written_but_at_smoke_scale(cli):
     assert Path("wrong-steps.png").exists()
 
 
+def test_the_manuals_probe_and_baseline_run(cli, tiny, write):
+    (code,) = (text for language, text in blocks("docs/extending.md") if language == "python")
+    assert cli("run", tiny(f"code: {write(code, 'measures.py')}")).status == 0
+    risks = cotsweep.load("results")
+    assert {"reversed_x", "previous_y"} <= {*risks["probe"], *risks["predictor"]}
+
+
 def test_every_sweep_in_the_docs_and_examples_resolves(cli, write):
-    pages = ["README.md", "docs/sweeps.md", "docs/extending.md"]
+    pages = ["README.md", "docs/sweeps.md", "docs/extending.md", "docs/search.md"]
     texts = [text for page in pages for language, text in blocks(page) if language == "yaml"]
     examples = [path for path in ROOT.glob("examples/*.yaml") if path.stem != "kuberay"]
     for sweep in [write(text, f"{index}.yaml") for index, text in enumerate(texts)] + examples:
@@ -54,7 +61,7 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
 
 def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
     stored, page = ROOT / "examples/recipe-results", (ROOT / "docs/performance.md").read_text()
-    plan = json.loads(cli("plan", "recipe", "--scale=laptop", f"--results={stored}", "--json").out)
+    plan = json.loads(cli("plan", "ingredients", "--scale=laptop", f"--results={stored}", "--json").out)
     assert {trial["state"] for trial in plan["trials"]} == {"done"}
     names = {trial["id"]: trial["name"].partition(" seed=")[0] for trial in plan["trials"]}
     risks = cotsweep.load(stored).query("predictor == 'model' and probe == 'composed' and n > 0")
