@@ -48,7 +48,9 @@ def extract(results: str) -> None:
     history = cotsweep.load_history(results, sweep="plateaus").query(wanted)
     history["share"] = (history["step"] / history["train.steps"]).astype(str)
     table = history.pivot_table("risk", keys, "share")
-    table["final"] = cotsweep.load(results, sweep="plateaus").query(wanted).groupby(keys)["risk"].mean()
+    table["final"] = (
+        cotsweep.load(results, sweep="plateaus").query(wanted).groupby(keys)["risk"].mean()
+    )
     table.to_parquet(TABLE)
 
 
@@ -75,7 +77,9 @@ def replay(
             if (point := nearest(table, values)) not in samples:
                 break
         curve = table.loc[point]
-        sample = Sample(index, dict(zip(SPACE, point, strict=True)), [], "done", score=curve["final"])
+        sample = Sample(
+            index, dict(zip(SPACE, point, strict=True)), [], "done", score=curve["final"]
+        )
         cost = 1.0
         for rung, share in enumerate(asha.rungs if asha else []):
             earlier = [one.rungs[rung] for one in samples.values() if len(one.rungs) > rung]
@@ -103,7 +107,12 @@ def stopping_rules(table: pd.DataFrame, repeats: int = 200) -> None:
 
 def time_to_match(table: pd.DataFrame, repeats: int = 25) -> None:
     print(f"Compute to get within {CLOSE} of the best of {SAMPLES} other random samples")
-    for algorithm, asha in [("random", None), ("random", Asha()), ("optuna", None), ("optuna", Asha())]:
+    for algorithm, asha in [
+        ("random", None),
+        ("random", Asha()),
+        ("optuna", None),
+        ("optuna", Asha()),
+    ]:
         shares = []
         for seed in range(repeats):
             goal = min(final(table, s) for s, _ in replay(table, "random", None, 1000 + seed))

@@ -61,7 +61,9 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
 
 def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
     stored, page = ROOT / "examples/recipe-results", (ROOT / "docs/performance.md").read_text()
-    plan = json.loads(cli("plan", "ingredients", "--scale=laptop", f"--results={stored}", "--json").out)
+    plan = json.loads(
+        cli("plan", "ingredients", "--scale=laptop", f"--results={stored}", "--json").out
+    )
     assert {trial["state"] for trial in plan["trials"]} == {"done"}
     names = {trial["id"]: trial["name"].partition(" seed=")[0] for trial in plan["trials"]}
     risks = cotsweep.load(stored).query("predictor == 'model' and probe == 'composed' and n > 0")

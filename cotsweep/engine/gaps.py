@@ -1,9 +1,9 @@
 """What a job still lacks: missing or damaged files, and probes or baselines added since."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable
-
-import pyarrow as pa
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.evaluation.base import baselines_for, probes_for
@@ -11,6 +11,7 @@ from cotsweep.store import Store, health
 from cotsweep.store.layout import Damaged, parse_table
 from cotsweep.store.schemas import SCHEMAS
 from cotsweep.sweep.jobs import BaselineJob, Job, registry_for
+from cotsweep.system.lazy import pa
 
 
 def readable(store: Store, table: str, name: str) -> pa.Table:

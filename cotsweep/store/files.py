@@ -1,5 +1,7 @@
 """Whole-file reads and writes under one root, on a disk or in a bucket."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import logging
@@ -15,9 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from pyarrow import fs
-
 from cotsweep.errors import InputError, StorageError
+from cotsweep.system.lazy import fs
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 300.0  # how long a bucket may be out of reach before an operation fails
@@ -59,13 +60,15 @@ class Files:
         # Seconds of retrying. A bucket that never answered is more likely misnamed than down.
         self.patience = 0.0
         if self.is_local:
-            self.location = self.root
+            self.location = (
+                self.root if is_uri(location) else Path(location).expanduser().resolve().as_posix()
+            )
 
     @functools.cached_property
     def _opened(self) -> tuple[fs.FileSystem, str]:
         """Opened on first use, once `patience` is set: S3 is asked for the bucket's region."""
         if not is_uri(self.location):
-            return fs.LocalFileSystem(), Path(self.location).expanduser().resolve().as_posix()
+            return fs.LocalFileSystem(), self.location
         uri = _with_short_retries(self.location)
         try:
             return self._retry(lambda: fs.FileSystem.from_uri(uri))
@@ -80,7 +83,7 @@ class Files:
 
     @property
     def root(self) -> str:
-        return self._opened[1].rstrip("/")
+        return (self._opened[1] if is_uri(self.location) else self.location).rstrip("/")
 
     def describe(self, name: str) -> str:
         return f"{self.label.partition('?')[0].rstrip('/')}/{name}"
@@ -168,6 +171,8 @@ class Files:
             selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
             return list(self.system.get_file_info(selector))
 
+        if self.is_local and not os.path.lexists(self.root):
+            return []  # spares a first `plan` the import of pyarrow
         return self._attempt("list", folder, list_path)
 
     def _sizes(self, folder: str) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """The results folder: the only truth about what is trained and what was measured."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import functools
@@ -9,9 +11,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
-
-import pyarrow as pa
-from pyarrow import parquet
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.errors import InputError, StorageError
@@ -24,6 +23,7 @@ from cotsweep.store.overrides import in_order
 from cotsweep.store.requests import Request, command_line
 from cotsweep.store.schemas import FORMAT, SCHEMAS
 from cotsweep.sweep.jobs import BaselineJob, Job
+from cotsweep.system.lazy import pa, parquet
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Store:
             self.write_json("format.json", {"format": FORMAT})
             self.exists = True
 
-    def require(self) -> "Store":
+    def require(self) -> Store:
         if not self.exists:
             raise InputError(
                 f"there are no results in '{self.files.label}'; make some with "

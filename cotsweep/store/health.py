@@ -1,5 +1,7 @@
 """Finds the damaged, missing and foreign files of a results folder. It changes nothing."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import io
@@ -12,14 +14,12 @@ from dataclasses import dataclass
 from importlib.util import decode_source
 from typing import Literal
 
-import numpy as np
-import pyarrow as pa
-
 from cotsweep.config.source import Source
 from cotsweep.store import layout
 from cotsweep.store.folder import Store
 from cotsweep.store.layout import BadFile, Damaged, Foreign
 from cotsweep.store.requests import Request
+from cotsweep.system.lazy import np, pa
 
 DIVERGED_RATIO = 10.0
 OWNED = ("trials", "tasks", "risks", "blocks", "history")

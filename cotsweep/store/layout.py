@@ -1,16 +1,16 @@
 """Which files belong in a results folder, and what each must hold."""
 
+from __future__ import annotations
+
 import json
 import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import parquet
-
 from cotsweep.errors import StorageError
 from cotsweep.store.schemas import SCHEMAS
+from cotsweep.system.lazy import pa, parquet
 
 ID = "[0-9a-f]{16}"
 _NAMES = {

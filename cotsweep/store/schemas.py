@@ -1,68 +1,73 @@
 """The Parquet tables' fixed schemas. `docs/results.md` explains each column."""
 
-import pyarrow as pa
+from collections import UserDict
+from typing import Any
+
+from cotsweep.system.lazy import pa
 
 FORMAT = 1
 
 _CURVE = [
-    ("trial", pa.string()),
-    ("eval", pa.string()),
-    ("step", pa.int64()),
-    ("predictor", pa.string()),
-    ("probe", pa.string()),
-    ("layer", pa.int32()),
-    ("n", pa.int32()),
+    ("trial", "string"),
+    ("eval", "string"),
+    ("step", "int64"),
+    ("predictor", "string"),
+    ("probe", "string"),
+    ("layer", "int32"),
+    ("n", "int32"),
 ]
-_RISK = [*_CURVE, ("risk", pa.float64()), ("stderr", pa.float64())]
+_RISK = [*_CURVE, ("risk", "float64"), ("stderr", "float64")]
 
-SCHEMAS = {
-    "risks": pa.schema(_RISK),
-    "history": pa.schema([*_RISK, ("loss", pa.float64())]),
-    "unfinished": pa.schema(
-        [*_RISK, ("loss", pa.float64()), ("trial_config", pa.string()), ("seconds", pa.float64())]
-    ),
-    "blocks": pa.schema([*_CURVE, ("block", pa.int32()), ("risk", pa.float32())]),
-    "trials": pa.schema(
-        [
-            ("trial", pa.string()),
-            ("config", pa.string()),
-            ("code_version", pa.string()),
-            ("libraries", pa.string()),
-            ("device", pa.string()),
-            ("device_share", pa.float64()),
-            ("train_seconds", pa.float64()),
-            ("seconds", pa.float64()),
-            ("finished", pa.timestamp("ms", tz="UTC")),
-        ]
-    ),
-    "tasks": pa.schema([("trial", pa.string()), ("config", pa.string())]),
-    "evals": pa.schema([("eval", pa.string()), ("config", pa.string())]),
-    "claims": pa.schema(
-        [
-            ("scale", pa.string()),
-            ("set", pa.string()),
-            ("claim", pa.int32()),
-            *((name, pa.string()) for name in ("statement", "verdict", "reason", "check")),
-            *((name, pa.float64()) for name in ("value", "low", "high")),
-            ("comparison", pa.string()),
-            ("threshold", pa.float64()),
-            ("check_verdict", pa.string()),
-        ]
-    ),
-    "attention": pa.schema(
-        [
-            ("trial", pa.string()),
-            *((name, pa.int32()) for name in ("block", "head", "layer", "source")),
-            ("own_example", pa.bool_()),
-            ("weight", pa.float64()),
-        ]
-    ),
-    "readouts": pa.schema(
-        [
-            ("trial", pa.string()),
-            *((name, pa.int32()) for name in ("depth", "source", "layer")),
-            ("risk", pa.float64()),
-            ("r2", pa.float64()),
-        ]
-    ),
+
+class _Schemas(UserDict[str, Any]):
+    """Makes each list of columns a `pa.Schema` on first use, so that importing needs no pyarrow."""
+
+    def __getitem__(self, table: str) -> Any:
+        if isinstance(columns := self.data[table], list):
+            utc = pa.timestamp("ms", tz="UTC")
+            self.data[table] = pa.schema((name, utc if t == "utc" else t) for name, t in columns)
+        return self.data[table]
+
+
+_COLUMNS = {
+    "risks": _RISK,
+    "history": [*_RISK, ("loss", "float64")],
+    "unfinished": [*_RISK, ("loss", "float64"), ("trial_config", "string"), ("seconds", "float64")],
+    "blocks": [*_CURVE, ("block", "int32"), ("risk", "float32")],
+    "trials": [
+        ("trial", "string"),
+        ("config", "string"),
+        ("code_version", "string"),
+        ("libraries", "string"),
+        ("device", "string"),
+        ("device_share", "float64"),
+        ("train_seconds", "float64"),
+        ("seconds", "float64"),
+        ("finished", "utc"),
+    ],
+    "tasks": [("trial", "string"), ("config", "string")],
+    "evals": [("eval", "string"), ("config", "string")],
+    "claims": [
+        ("scale", "string"),
+        ("set", "string"),
+        ("claim", "int32"),
+        *((name, "string") for name in ("statement", "verdict", "reason", "check")),
+        *((name, "float64") for name in ("value", "low", "high")),
+        ("comparison", "string"),
+        ("threshold", "float64"),
+        ("check_verdict", "string"),
+    ],
+    "attention": [
+        ("trial", "string"),
+        *((name, "int32") for name in ("block", "head", "layer", "source")),
+        ("own_example", "bool"),
+        ("weight", "float64"),
+    ],
+    "readouts": [
+        ("trial", "string"),
+        *((name, "int32") for name in ("depth", "source", "layer")),
+        ("risk", "float64"),
+        ("r2", "float64"),
+    ],
 }
+SCHEMAS = _Schemas(_COLUMNS)

@@ -1,17 +1,27 @@
-"""`torch`, imported on first use, so that `plan` can read a task's file without waiting for it."""
+"""Heavy libraries, imported on first use, so that `plan` does not wait for those it never calls."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 
-class _LazyTorch:
+class _LazyModule:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
     def __getattr__(self, name: str) -> object:
-        found = getattr(importlib.import_module("torch"), name)
+        found = getattr(importlib.import_module(self._module), name)
         setattr(self, name, found)
         return found
 
 
 if TYPE_CHECKING:
-    import torch as torch
+    import numpy as np
+    import pyarrow as pa
+    import torch
+    from pyarrow import fs, parquet
 else:
-    torch = _LazyTorch()
+    np, pa, torch, fs, parquet = map(
+        _LazyModule, ("numpy", "pyarrow", "torch", "pyarrow.fs", "pyarrow.parquet")
+    )
+
+__all__ = ["fs", "np", "pa", "parquet", "torch"]

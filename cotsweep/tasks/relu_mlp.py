@@ -8,11 +8,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-import numpy as np
-
 from cotsweep.config.section import setting
 from cotsweep.config.settings import EvalConfig
-from cotsweep.system.lazy import torch
+from cotsweep.system.lazy import np, torch
 from cotsweep.tasks.base import Chunk, Estimator, Risk, Task
 from cotsweep.tasks.sampling import Chain, draw_inputs, normal, seeded
 from cotsweep.tasks.solvers import posterior
