@@ -127,7 +127,7 @@ def time_to_match(table: pd.DataFrame, repeats: int = 25) -> None:
         first = ", ".join(f"{share:.0%}" for share in shares[:5])
         print(
             f"  {algorithm}{' with ASHA' if asha else ''}: seeds 0 to 4 take {first}, median "
-            f"{statistics.median(shares[:5]):.0%}; median of {repeats}: {statistics.median(shares):.0%}"
+            f"{statistics.median(shares[:5]):.0%}; of all: {statistics.median(shares):.0%}"
         )
 
 

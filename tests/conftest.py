@@ -11,7 +11,7 @@ import torch
 from helpers import TINY
 
 from cotsweep.cli import main
-from cotsweep.engine.progress import Placement
+from cotsweep.engine.runners.context import place
 from cotsweep.engine.runners.local import LocalRunner
 from cotsweep.engine.worker import Attempt
 from cotsweep.training.trainer import Trainer
@@ -33,7 +33,7 @@ def _run_in_this_process(runner):
     waiting = list(context.jobs)
     while waiting and not context.stop.is_set():
         job = waiting.pop(0)
-        placement = Placement(checkpoint_seconds=context.limits.checkpoint_seconds)
+        placement = place(job, [], context.limits)
         attempt = Attempt(job, context.store.files.location, placement, context.stop)
         while not attempt.last.ended:
             context.report(attempt.advance(1.0))

@@ -10,6 +10,7 @@ from helpers import COMMAND
 
 import cotsweep
 from cotsweep.sweep import load_sweeps
+from cotsweep.training.trainer import Trainer
 
 
 def trials(name, *overrides):
@@ -132,3 +133,28 @@ def test_a_listing_that_could_not_be_written_is_no_success():
     with open("/dev/full", "w") as full:
         ended = subprocess.run([*COMMAND, "plan", "fig1"], stdout=full, stderr=subprocess.PIPE)
     assert (ended.returncode, b"No space left" in ended.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("features", "precision", "words"),
+    [
+        ("avx512_bf16", "fp32", "train.precision=bf16 is faster"),
+        ("avx2", "bf16", "only emulates bf16"),
+        ("avx2", "fp32", None),
+        ("amx_bf16", "bf16", None),
+    ],
+)
+def test_plan_advises_on_the_precision(cli, monkeypatch, features, precision, words):
+    monkeypatch.setattr("cotsweep.system.machine.processor_features", lambda: features)
+    out = cli("plan", "fig4", f"--set=train.precision={precision}").out
+    assert words in out if words else "note:" not in out
+
+
+def test_no_compile_reaches_the_trainer(cli, tiny, monkeypatch):
+    asked, start = [], Trainer.__init__
+    monkeypatch.setattr(
+        Trainer, "__init__", lambda self, *given: asked.append(given[2]) or start(self, *given)
+    )
+    cli("run", tiny(), "--no-compile")
+    cli("run", "sweep.yaml", "--set=seed=1")
+    assert asked == [False, None]

@@ -54,7 +54,8 @@ def headline(plan: RunPlan) -> str:
 
 
 def introduction(plan: RunPlan) -> str:
-    notes = dict.fromkeys(filter(None, [*plan.notes, "" if plan.gpus else machine.gpu_problem()]))
+    advice = [plan.precision_note(), "" if plan.gpus else machine.gpu_problem()]
+    notes = dict.fromkeys(filter(None, [*plan.notes, *advice]))
     return "\n".join([headline(plan), *(f"note: {note}" for note in notes)])
 
 

@@ -30,10 +30,16 @@ ASSUMED = {
 }
 
 
+def bf16_gain() -> float:
+    """About how many times faster this processor does a step's arithmetic in bf16."""
+    return 4.0 if "amx_bf16" in machine.processor_features() else 2.0 if machine.has_bf16() else 1.0
+
+
 def modelled_training(trial: Trial, kind: str) -> float:
     device = ASSUMED[kind]
     fixed = trial.train.steps * trial.model.layers * device.block_seconds
-    return fixed + cost.training_flops(trial) / device.flops
+    gain = bf16_gain() if kind == "cpu" and trial.train.precision == "bf16" else 1.0
+    return fixed + cost.training_flops(trial) / (gain * device.flops)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,11 @@ from cotsweep.store import Request, Store, health, lineages
 from cotsweep.sweep import Sweep, load_sweeps, merge
 from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.sweep.names import task_names, trial_names
+from cotsweep.system import machine
 from cotsweep.tasks.base import Task
 from cotsweep.training import schedule
+
+BF16_FROM_SECONDS = 120.0
 
 
 class RunPlan:
@@ -170,6 +173,22 @@ class RunPlan:
         ]
         certain, samples = [*self.left.values(), *to_confirm], self.samples_left.values()
         return certain + [low for low, _ in samples], certain + [high for _, high in samples]
+
+    def precision_note(self) -> str:
+        """Advice on `train.precision` for this machine's processor; empty if there is none."""
+        jobs = (job for job in [*self.left, *self.samples_left] if isinstance(job, Job))
+        trials = [job.trial for job in jobs if job.id not in self.contents.owners]
+        if self.gpus:
+            return ""
+        if not machine.has_bf16():
+            emulated = any(trial.train.precision == "bf16" for trial in trials)
+            advice = "this processor only emulates bf16; --set train.precision=fp32 is faster here"
+            return advice if emulated else ""
+        # Narrow models spend their time outside the products.
+        paying = (t for t in trials if t.train.precision == "fp32" and t.model.width >= 64)
+        if sum(estimate.modelled_training(trial, "cpu") for trial in paying) < BF16_FROM_SECONDS:
+            return ""
+        return "this processor has bf16; --set train.precision=bf16 is faster, and gives new ids"
 
     @property
     def slots(self) -> int:

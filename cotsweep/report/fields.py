@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from cotsweep.config.registry import built_in
 from cotsweep.config.section import Section
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError
 from cotsweep.sweep.names import SHAPE
-from cotsweep.tasks.deep_linear import DeepLinear
-from cotsweep.tasks.relu_mlp import ReluMlp
 
 # Fields that are other spellings of a key, and so change with it.
 TIED = {
@@ -69,10 +68,9 @@ def _inactive_in(section: type[Section], *values: object) -> tuple[str, ...]:
 def _inactive(config: Mapping[str, object]) -> set[str]:
     sections: list[type[Section]] = [ModelConfig, TrainConfig, EvalConfig]
     keys: set[str] = set()
-    if config.get("task.kind") == ReluMlp.kind:
-        sections.append(ReluMlp)
-    if config.get("task.kind") == DeepLinear.kind:
-        keys |= {"train.grow_dims", "train.grow_rank"}
+    if task := built_in()["task"].get(str(config.get("task.kind"))):
+        sections.append(task)
+        keys |= set() if task.input_curricula else {"train.grow_dims", "train.grow_rank"}
     if config.get("mode") == "icl":  # no step lies between x and y
         keys |= {"train.noise", "model.shared_steps"}
     if config.get("mode") == "cot_2":

@@ -6,9 +6,11 @@ import dataclasses
 import functools
 import io
 import json
+import statistics
 import tokenize
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from importlib.util import decode_source
@@ -19,7 +21,7 @@ from cotsweep.store import layout
 from cotsweep.store.folder import Store
 from cotsweep.store.layout import BadFile, Damaged, Foreign
 from cotsweep.store.requests import Request
-from cotsweep.system.lazy import np, pa
+from cotsweep.system.lazy import pa
 
 DIVERGED_RATIO = 10.0
 OWNED = ("trials", "tasks", "risks", "blocks", "history")
@@ -178,12 +180,15 @@ def diverged(store: Store, trials: Iterable[str]) -> set[str]:
             rows = store.read_file("history", trial)
         except BadFile:
             return False  # `faults` names it
-        probe, step, risk = (rows[name].to_numpy() for name in ("probe", "step", "risk"))
-        step, risk = step[probe == "composed"], risk[probe == "composed"]
-        if not len(step):
+        by_step = defaultdict(list)  # without numpy, whose conversion would import pandas
+        columns = (rows[name].to_pylist() for name in ("probe", "step", "risk"))
+        for probe, step, risk in zip(*columns, strict=True):
+            if probe == "composed":
+                by_step[step].append(risk)
+        if not by_step:
             return False
-        first, last = (risk[step == end].mean() for end in (step.min(), step.max()))
-        return bool(np.isnan(last) or last > DIVERGED_RATIO * first)
+        first, last = (statistics.fmean(by_step[end(by_step)]) for end in (min, max))
+        return not last <= DIVERGED_RATIO * first  # NaN too
 
     finished = sorted({*trials} & {*store.names("trials")})
     verdicts = store.each(has_diverged, finished)

@@ -48,7 +48,9 @@ def eager_backward(model: ChainModel, batch: TrainingBatch) -> Tensor:
     pieces = 1
     if weights.device.type == "cpu":
         floats = len(inputs[0]) * len(weights) * len(inputs) * model.trial.model.width
-        pieces = max(1, round(floats / PIECE_FLOATS))
+        # The bf16 kernels tile their own work, and pack the weights anew for each piece.
+        is_tiled = model.trial.train.precision == "bf16" and machine.has_bf16()
+        pieces = max(1, round(floats / (8 * PIECE_FLOATS if is_tiled else PIECE_FLOATS)))
     total = weights.new_zeros(())
     for piece in zip(*(step.chunk(pieces) for step in [*inputs, *targets]), strict=True):
         loss = weighted_loss(model, [*piece[: len(inputs)]], [*piece[len(inputs) :]], weights)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cotsweep.config.registry import built_in
 from cotsweep.config.settings import EvalConfig
 from cotsweep.report.fields import config_columns, effective, group_keys, varying, with_tied
 from cotsweep.report.plots import draw as drawing
@@ -14,8 +15,6 @@ from cotsweep.report.plots.data import field_label, lines
 from cotsweep.report.plots.style import COLORS, DASHES, MODE_COLORS
 from cotsweep.report.selection import Selection, last_layer, pick
 from cotsweep.sweep.names import usual_values
-from cotsweep.tasks.deep_linear import DeepLinear
-from cotsweep.tasks.relu_mlp import ReluMlp
 
 MAX_PANELS, MAX_CURVES = 12, 20
 TITLE_LETTERS = 48
@@ -62,8 +61,8 @@ def _baselines(run: Selection, models: pd.DataFrame) -> pd.DataFrame:
 
 def _own(baselines: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """Those that a task brings with it, beside the references."""
-    built_in = baselines["task.kind"].isin([ReluMlp.kind, DeepLinear.kind])
-    hidden = built_in & baselines["predictor"].isin(["least_squares", "theorem1"])
+    is_built_in = baselines["task.kind"].isin(list(built_in()["task"]))
+    hidden = is_built_in & baselines["predictor"].isin(["least_squares", "theorem1"])
     rows = baselines[~hidden & ~baselines["predictor"].isin(REFERENCES.keys())]
     return list(rows.groupby("predictor"))
 
