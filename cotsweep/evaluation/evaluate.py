@@ -18,6 +18,7 @@ from cotsweep.tasks.base import Chunk, Task
 from cotsweep.tasks.sampling import Chain, normal, seeded
 
 ALWAYS = ("composed", "per_layer")
+FROZEN_PIECES = 4  # in one pass of a frozen model, which keeps its own work in cache
 
 
 def _noise_like(steps: Chain, generator: Generator) -> Chain:
@@ -41,6 +42,9 @@ def evaluate(
     floats = (settings.examples + 1) * model.period * trial.model.width
     piece = max(1, PIECE_FLOATS // floats) if device.type == "cpu" else CHUNK
     model.eval()
+    # A user's probe may alter weights, take gradients, or mix the prompts of a piece.
+    if chosen.keys() <= built_in()["probe"].keys() and (frozen := model.frozen()) is not model:
+        model, piece = frozen, piece * FROZEN_PIECES
     for index, prompts in enumerate(evaluation_chunks(task, settings)):
         steps, shown = map(model.shown, prompts)
         noise = _noise_like(steps, seeded("probe", settings.stream, index))

@@ -89,6 +89,10 @@ class Decoder:
         self.module = module
         self.takes_mask = len(inspect.signature(module.forward).parameters) >= 3
 
+    def frozen(self) -> Decoder:
+        """A quicker decoder for the weights as they are now, without gradients; or else itself."""
+        return self
+
     def outputs(self, tokens: torch.Tensor) -> torch.Tensor:
         """Returns the hidden states at every position."""
         if not self.takes_mask:

@@ -1,5 +1,6 @@
 """A backbone between a task's read-ins and read-outs, prompted with chains in one of the modes."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -61,6 +62,14 @@ class ChainModel(nn.Module):
         self.net = trial.backbone.make_decoder(self.backbone)
         self.loss = task.hook("loss")
 
+    def frozen(self) -> "ChainModel":
+        """A quicker model for as long as the weights stay as they are; or else itself."""
+        if self.trial.backbone.source or (net := self.net.frozen()) is self.net:
+            return self  # a user's backbone may have altered GPT-2's layers
+        model = copy.copy(self)
+        model.net = net
+        return model
+
     def sample(self, prompts: int, examples: int, seed: int = 0) -> Chain:
         """Draws whole chains of the model's task, from functions that training has not seen."""
         return draw(self.trial.task, prompts, examples, seeded("sample", seed))
@@ -81,13 +90,19 @@ class ChainModel(nn.Module):
 
     def forward(self, steps: Chain, kv_cache: Cache | None = None) -> list[Tensor]:
         """For each role in `targets`, predictions [batch, examples, width] from true steps."""
-        tokens, roles = self.embed(steps), len(self.targets)
-        starts = torch.arange(0, tokens.shape[1], self.period, device=tokens.device)
+        return self.predictions_of(self.targets, steps, kv_cache)
+
+    def predictions_of(
+        self, targets: list[int], steps: Chain, kv_cache: Cache | None = None
+    ) -> list[Tensor]:
+        """As `forward`, for a run of neighbours among the `targets`."""
+        tokens, first, roles = self.embed(steps), self.targets.index(targets[0]), len(targets)
+        starts = torch.arange(first, tokens.shape[1], self.period, device=tokens.device)
         output_positions = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
         hidden = self.net.prefill(tokens, output_positions, kv_cache).unflatten(1, (-1, roles))
         return [
             self.read_out[self.names[target]](at_role)
-            for target, at_role in zip(self.targets, hidden.unbind(2), strict=True)
+            for target, at_role in zip(targets, hidden.unbind(2), strict=True)
         ]
 
     def rollout(self, steps: Chain, own: Chain | None = None) -> Rollout:

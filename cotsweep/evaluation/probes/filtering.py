@@ -25,7 +25,7 @@ class Filtered(StepwiseProbe):
             kept = slice(role - 1, role + 1 if self.keeps_output else role)
             prompt = list(batch.noise)
             prompt[kept] = batch.steps[kept]
-            yield role, batch.model(prompt)[role - 1]
+            yield role, batch.model.predictions_of([role], prompt)[0]
 
 
 class FilteredControl(Filtered):
@@ -44,7 +44,8 @@ class RandomY(StepwiseProbe):
     def predict(self, batch: Batch) -> Predictions:
         model = batch.model
         y = self.gain * math.sqrt(model.trial.task.d / model.widths[-1]) * batch.noise[-1]
-        return zip(model.targets[:-1], model([*batch.steps[:-1], y]), strict=False)
+        roles = model.targets[:-1]
+        return zip(roles, model.predictions_of(roles, [*batch.steps[:-1], y]), strict=True)
 
 
 class ZeroY(RandomY):

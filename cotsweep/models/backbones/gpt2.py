@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 
 from cotsweep.config.settings import ModelConfig
@@ -32,6 +33,15 @@ class Gpt2Decoder(Decoder):
         self.module = module
         self.prefill = functools.partial(fast_gpt2.prefill, module)  # type: ignore[method-assign]
         self.decode = functools.partial(fast_gpt2.decode, module)  # type: ignore[method-assign]
+
+    def frozen(self) -> Decoder:
+        from cotsweep.native import split
+
+        if (kernels := split.kernels_for(self.module)) is None:
+            return self
+        decoder, passes = copy.copy(self), split.SplitGpt2(self.module, kernels)
+        decoder.prefill, decoder.decode = passes.prefill, passes.decode  # type: ignore[method-assign]
+        return decoder
 
     def outputs(self, tokens: torch.Tensor) -> torch.Tensor:
         """Goes through transformers' own code, which inspection hooks into."""
