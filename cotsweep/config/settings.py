@@ -9,6 +9,7 @@ from cotsweep.config.section import Section, digest, setting
 SIZES = {"tiny": (3, 2, 64), "small": (6, 4, 128), "standard": (12, 8, 256)}
 AS_WRITTEN = "as-written"  # the scale of a sweep that runs with no overlay
 BLOCKS = 20  # final risks are also kept for this many blocks of prompts
+ALWAYS = ("composed", "per_layer")  # the probes that no evaluation leaves out
 # Fields that cotsweep sets, and a sweep file cannot.
 DERIVED_KEYS = ("eval.code", "eval.split", "history.probe", "history.code", "history.split")
 
@@ -115,6 +116,7 @@ class EvalConfig(Section):
     seed: int = setting(0, low=0)
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
     step: int = setting(0, low=0, added=True)  # of the checkpoint to evaluate; 0 is the final one
+    probes: tuple[str, ...] = setting((), added=True)  # to run beside ALWAYS; none stands for all
 
     # These corrupt the steps of the earlier examples, never those of the query.
     noise: float = setting(0.0, low=0, added=True)  # as a share of a step's usual size
@@ -135,6 +137,8 @@ class EvalConfig(Section):
     def settle(self) -> None:
         if not (self.noise or self.wrong):
             self.reset("at_layer")
+        if self.probes:
+            self.assign(probes=tuple(sorted({*ALWAYS, *self.probes})))
 
     @property
     def stream(self) -> object:

@@ -2,7 +2,7 @@
 
 import functools
 
-from cotsweep.config.settings import TrainConfig
+from cotsweep.config.settings import EvalConfig, TrainConfig
 from cotsweep.models.trial import Trial
 from cotsweep.sweep.jobs import Job
 from cotsweep.training import schedule
@@ -44,8 +44,13 @@ def training_flops(trial: Trial, steps: int | None = None) -> float:
 
 def evaluation_flops(job: Job) -> float:
     trial = job.trial
-    passes = 4 + 2 * (len(trial.shown_steps) - 1) if trial.stepwise else 1
-    return passes * sum(e.prompts * forward_flops(trial, e.examples + 1) for e in job.evals)
+    roles = len(trial.shown_steps) - 1
+    each = {"composed": 2, "filtered": roles, "filtered_control": roles, "y_random": 1, "y_zero": 1}
+
+    def passes(settings: EvalConfig) -> int:
+        return sum(each.get(name, 0) for name in settings.probes or each) if trial.stepwise else 1
+
+    return sum(passes(e) * e.prompts * forward_flops(trial, e.examples + 1) for e in job.evals)
 
 
 def history_flops(job: Job) -> float:

@@ -65,7 +65,8 @@ class Baseline(Part):
 
 
 def probes_for(trial: Trial, settings: EvalConfig, registry: Registry) -> dict[str, Probe]:
-    probes = {kind: probe() for kind, probe in registry["probe"].items()}
+    asked = settings.probes or registry["probe"]
+    probes = {kind: probe() for kind, probe in registry["probe"].items() if kind in asked}
     return {kind: probe for kind, probe in probes.items() if probe.applies(trial, settings)}
 
 

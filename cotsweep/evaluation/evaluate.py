@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from cotsweep.config.registry import Registry, built_in
-from cotsweep.config.settings import EvalConfig
+from cotsweep.config.settings import ALWAYS, EvalConfig
 from cotsweep.evaluation.base import Batch, baselines_for, probes_for
 from cotsweep.evaluation.curves import CurveKey, Curves
 from cotsweep.evaluation.prompts import CHUNK, chunk_generator, evaluation_chunks, input_scales
@@ -17,7 +17,6 @@ from cotsweep.models.chain_model import PIECE_FLOATS, ChainModel
 from cotsweep.tasks.base import Chunk, Task
 from cotsweep.tasks.sampling import Chain, normal, seeded
 
-ALWAYS = ("composed", "per_layer")
 FROZEN_PIECES = 4  # in one pass of a frozen model, which keeps its own work in cache
 
 

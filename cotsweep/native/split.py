@@ -16,7 +16,7 @@ Layer = tuple[Tensor, Tensor]  # a weight [inputs, outputs] and a bias
 
 
 def kernels_for(gpt2: Any) -> ctypes.CDLL | None:
-    """None where they cannot run this model. Without AMX, three bf16 products are slower than fp32."""
+    """None where they cannot run this model, or lack AMX and so would not beat fp32."""
     table = gpt2.wpe.weight
     suits = table.is_cpu and table.dtype == torch.float32 and table.shape[1] % SIDE == 0
     if not suits or not {"amx_bf16", "avx512_bf16"} <= {*processor_features().split()}:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from cotsweep.config.registry import Registry, with_code
 from cotsweep.config.settings import EvalConfig, HistoryConfig
 from cotsweep.config.source import Source
-from cotsweep.errors import ConfigError
+from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.trial import NO_MODEL, Trial, baseline_id
 from cotsweep.tasks.base import Task
 
@@ -35,6 +35,10 @@ class Job:
                 last = self.trial.train.steps
                 message = f"eval.step is {settings.step}, but training ends at train.steps = {last}"
                 raise ConfigError(message, "eval.step", "train.steps")
+            for name in settings.probes:
+                if name not in (known := registry_for(self, settings)["probe"]):
+                    message = f"eval.probes cannot hold '{name}': {suggestion(name, known)}"
+                    raise ConfigError(message, "eval.probes")
             self.trial.task.check_eval(settings)
 
     @property

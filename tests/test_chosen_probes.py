@@ -1,0 +1,16 @@
+import pandas as pd
+
+import cotsweep
+
+
+def test_fewer_probes_give_the_same_rows_and_leave_nothing_to_do(cli, tiny):
+    assert cli("run", tiny("grid: {eval.probes: [[], [y_zero], [y_zero, composed]]}")).status == 0
+    rows = cotsweep.load("results").query("predictor == 'model'")
+    assert rows["eval"].nunique() == 2
+    every, few = (
+        part.set_index(["probe", "layer", "n"])["risk"] for _, part in rows.groupby("eval.probes")
+    )
+    assert set(few.index.get_level_values("probe")) == {"composed", "per_layer", "y_zero"}
+    pd.testing.assert_series_equal(every[few.index], few)
+    assert not cotsweep.run("sweep.yaml", runner="local").worked_on
+    assert "did you mean 'filtered'" in cli("run", "tiny.yaml", "--set=eval.probes=[filterd]").err
