@@ -119,3 +119,17 @@ def test_a_longer_run_skips_no_step_that_it_must_keep(cli, tiny, steps, kept, da
     assert cli("run", "sweep.yaml", LONGER, f"--set=eval.step={kept}").status == 0
     assert steps[0][1] == start
     assert saved_steps()[12] == [kept, 7, 12]
+
+
+def test_kept_checkpoints_are_pulled_and_outlast_pruning_until_their_trial_is_done(cli, tiny):
+    attempt = attempt_until(tiny("set: {eval.step: 1}"), 4)
+    attempt.stop.set()
+    attempt.advance(0)
+    assert saved_steps() == {4: [1, 3, 4]}
+    cli("prune", "--yes")
+    cli("pull", "results", "near", "--checkpoints")
+    assert saved_steps() == saved_steps("near") == {4: [1, 4]}
+    cli("run", "sweep.yaml")
+    cli("pull", "results", "near", "--checkpoints")
+    cli("prune", "--yes")
+    assert (saved_steps(), saved_steps("near")) == ({}, {6: [1, 6]})

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cotsweep.store import health, layout, origins
+from cotsweep.store.checkpoints import is_kept
 from cotsweep.store.folder import Store
 from cotsweep.store.health import Fault
 from cotsweep.store.inventory import Inventory, folder_of, newest_first, step_of
@@ -71,12 +72,17 @@ class _Merger:
         return max((step_of(path) for path in saved if path in self.sound), default=-1)
 
     def copy_checkpoint(self, trial: str, least: int) -> None:
-        """The newest sound one from step `least` on, in place of the target's earlier ones."""
+        """The newest sound one from step `least` on and the kept ones, in place of the target's."""
         if not self.checkpoints or self.my_step(trial) >= least:
             return
-        for path in newest_first(self.theirs.of(trial, "checkpoints")):
-            if step_of(path) >= least and self.copy(path):
-                self.delete(old for old in self.mine.of(trial, "checkpoints") if old != path)
+        theirs = newest_first(self.theirs.of(trial, "checkpoints"))
+        for path in theirs:
+            if step_of(path) >= least and (content := self.fetch(path)):
+                staying = {path, *filter(is_kept, theirs)}
+                for kept in newest_first(staying - {path} - self.sound)[::-1]:
+                    self.copy(kept)
+                self.write(path, content)  # last, so that an interrupted pull goes on
+                self.delete(p for p in self.mine.of(trial, "checkpoints") if p not in staying)
                 for note in self.lacking(trial, "lineages"):
                     self.copy(note)
                 return

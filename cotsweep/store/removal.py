@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cotsweep.errors import InputError
 from cotsweep.store import health, layout
+from cotsweep.store.checkpoints import is_kept
 from cotsweep.store.folder import Store
 from cotsweep.store.inventory import Inventory, folder_of, newest_first
 from cotsweep.store.requests import Request
@@ -137,7 +138,7 @@ def _models_in_use(store: Store, inventory: Inventory) -> dict[str, str]:
 
 
 def plan_pruning(store: Store) -> Removal:
-    """Every checkpoint but the newest sound one of each trial that still has work to do."""
+    """Every checkpoint but the newest and the kept ones of each trial that still has work to do."""
     inventory, busy, removal = Inventory(store), running(store), Removal()
     in_use = _models_in_use(store, inventory)
     for trial in sorted(inventory.owners):
@@ -152,5 +153,6 @@ def plan_pruning(store: Store) -> Removal:
         elif newest := next((path for path in saved if health.is_sound(store, path)), None):
             removal.spared[trial] = in_use[trial] if inventory.is_finished(trial) else "unfinished"
             saved.remove(newest)
+            saved = [p for p in saved if not (is_kept(p) and health.is_sound(store, p))]
         removal.files |= {path: inventory.sizes[path] for path in reversed(saved)}
     return removal
