@@ -3,7 +3,8 @@ import pandas as pd
 import cotsweep
 
 
-def test_fewer_probes_give_the_same_rows_and_leave_nothing_to_do(cli, tiny):
+def test_fewer_probes_give_the_same_rows_and_leave_nothing_to_do(cli, tiny, monkeypatch):
+    monkeypatch.setattr("cotsweep.cli.figures.redraw", lambda *_: ([], []))
     assert cli("run", tiny("grid: {eval.probes: [[], [y_zero], [y_zero, composed]]}")).status == 0
     rows = cotsweep.load("results").query("predictor == 'model'")
     assert rows["eval"].nunique() == 2

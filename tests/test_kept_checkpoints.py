@@ -12,6 +12,8 @@ from test_runs import attempt_until
 import cotsweep
 from cotsweep.config.settings import TrainConfig
 from cotsweep.engine.plan import RunPlan
+from cotsweep.report.plots import generic
+from cotsweep.report.selection import Selection
 from cotsweep.store import Store
 from cotsweep.training import schedule
 
@@ -21,6 +23,11 @@ set:
           grow_rank: 0.9, curriculum_steps: 6}
 """
 LONGER = "--set=train.steps=12"
+
+
+@pytest.fixture(autouse=True)
+def _draw_nothing(monkeypatch):
+    monkeypatch.setattr("cotsweep.cli.figures.redraw", lambda *_: ([], []))
 
 
 def saved_steps(results="results"):
@@ -94,7 +101,8 @@ def test_a_kept_checkpoint_is_the_model_of_that_step_and_never_passes_for_final(
     for perturbed in (False, True):
         assert set(cotsweep.load("results", perturbed=perturbed)["step"]) == {0, 6}
     assert Store("results").requests()[0].figure is None
-    assert "step = 2" in set(pd.read_csv("results/figures/sweep.csv")["title"])
+    drawn = generic.data(Selection(Store("results"), Store("results").requests()[0]))
+    assert "step = 2" in set(drawn["title"])
 
 
 def test_a_step_that_was_not_kept_is_named_and_holds_up_no_other_evaluation(cli, tiny):

@@ -57,28 +57,24 @@ static inline void multiply(Sums &sums, Left a, const Split *b, long count) {
   _tile_zero(1);
   _tile_zero(2);
   _tile_zero(3);
-  for (long k = 0; k < count; k++) {  // each register is loaded again as early as it can be
-    const Split &left = a(k), &right = b[k];
-    _tile_loadd(4, left.low.row, 64);
-    _tile_stream_loadd(6, right.high.row, 64);
+  auto load_left = [](const Tile &tile) {
+    _tile_loadd(4, tile.row, 64);
+    _tile_loadd(5, tile.row + 16, 64);
+  };
+  auto load_right = [](const Tile &tile) {
+    _tile_loadd(6, tile.row, 64);
+    _tile_loadd(7, tile.row + 16, 64);
+  };
+  auto add_product = [] {
     _tile_dpbf16ps(0, 4, 6);
-    _tile_stream_loadd(7, right.high.row + 16, 64);
-    _tile_dpbf16ps(1, 4, 7);
-    _tile_loadd(5, left.low.row + 16, 64);
-    _tile_dpbf16ps(2, 5, 6);
-    _tile_loadd(4, left.high.row, 64);
-    _tile_dpbf16ps(3, 5, 7);
-    _tile_dpbf16ps(0, 4, 6);
-    _tile_loadd(5, left.high.row + 16, 64);
     _tile_dpbf16ps(1, 4, 7);
     _tile_dpbf16ps(2, 5, 6);
-    _tile_stream_loadd(6, right.low.row, 64);
     _tile_dpbf16ps(3, 5, 7);
-    _tile_dpbf16ps(0, 4, 6);
-    _tile_stream_loadd(7, right.low.row + 16, 64);
-    _tile_dpbf16ps(2, 5, 6);
-    _tile_dpbf16ps(1, 4, 7);
-    _tile_dpbf16ps(3, 5, 7);
+  };
+  for (long k = 0; k < count; k++) {
+    load_left(a(k).low), load_right(b[k].high), add_product();
+    load_left(a(k).high), add_product();
+    load_right(b[k].low), add_product();
   }
   float *const corner = (float *)&sums, *const below = corner + 16 * SIDE;
   _tile_stored(0, corner, 128);
