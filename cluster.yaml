@@ -51,7 +51,7 @@ file_mounts:
 setup_commands:
   - sudo apt-get update -q && sudo apt-get install -y -q g++
   - >-
-    pip install -q -c ~/constraints.txt jinja2 matplotlib numpy pandas pyarrow pyyaml
+    pip install -q -c ~/constraints.txt jinja2 matplotlib numpy optuna pandas pyarrow pyyaml
     'ray[tune,default]' rich seaborn torch transformers
 head_setup_commands:
   - pip install -q boto3

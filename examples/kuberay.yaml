@@ -31,7 +31,7 @@ spec:
             command:
               - >-
                 sudo apt-get update -q && sudo apt-get install -y -q g++ &&
-                pip install -q -c /constraints/constraints.txt jinja2 matplotlib numpy pandas
+                pip install -q -c /constraints/constraints.txt jinja2 matplotlib numpy optuna pandas
                 pyarrow pyyaml 'ray[tune,default]' rich seaborn torch transformers || exit 1
             # Holds back KubeRay's liveness probe, which would end an install after ten minutes.
             startupProbe: {tcpSocket: {port: 52365}, periodSeconds: 10, failureThreshold: 180}

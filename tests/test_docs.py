@@ -25,9 +25,11 @@ def test_the_tutorial_runs_as_written_but_at_smoke_scale(cli):
             if program == "python":
                 subprocess.run([sys.executable, *words], check=True)
             else:
-                assert cli(*words).status == 0
-    assert len(cotsweep.load_trials("results")) == 9
-    assert len(list(Path("results/figures").glob("*.png"))) == 3
+                assert (ended := cli(*words)).status == 0
+    assert len(cotsweep.load_trials("results", sweep="maxout")) == 9
+    assert len(list(Path("results/figures").glob("*.png"))) == 5
+    assert ended.out.count(r"\\") == 3, ended.out  # LaTeX rows: the head and two modes
+    assert "6 models, 6 stored" in cli("plan", "winners.yaml").out
     assert Path("wrong-steps.png").exists()
 
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT
 
 from cotsweep.store import Store
-from cotsweep.store.health import diverged, faults, measured
+from cotsweep.store.health import diverged, faults
 
 TRIAL, EVAL = "6dd41fa237b8e2f3", "bd2b60f45f246b28"
 
@@ -48,10 +48,8 @@ def test_owners_limit_what_is_read(store):
     assert faults(store, store.contents().owners - {TRIAL}) == []
 
 
-def test_measured_and_diverged(cli, tiny):
+def test_a_risk_that_ends_ten_times_as_high_has_diverged(cli, tiny):
     cli("run", tiny("grid: {train.lr: [0.001, 1000]}"))
     store = Store("results")
     calm, wild = store.requests()[0].trials
     assert diverged(store, [calm["id"], wild["id"], "0" * 16]) == {wild["id"]}
-    assert ("model", "composed") in measured(store, calm["id"], calm["evals"][0])
-    assert measured(store, calm["id"], "0" * 16) == set()

@@ -162,16 +162,6 @@ def faults(store: Store, owners: Collection[str] | None = None) -> list[Fault]:
     ]
 
 
-def measured(store: Store, owner: str, evaluation: str) -> set[tuple[str, str]]:
-    """The (predictor, probe) pairs in a risks file; none if it is missing or damaged."""
-    try:
-        rows = store.read_file("risks", f"{owner}-{evaluation}")
-    except BadFile:
-        return set()
-    pairs = rows.group_by(["predictor", "probe"], use_threads=False).aggregate([])
-    return {(pair["predictor"], pair["probe"]) for pair in pairs.to_pylist()}
-
-
 def diverged(store: Store, trials: Iterable[str]) -> set[str]:
     """The finished trials whose mean composed risk ended over ten times as high as it began."""
 
