@@ -162,7 +162,8 @@ class _Run:
                     outcome.failed[job.id] = "it ended without its rows"
             elif isinstance(job, Job):
                 outcome.worked_on.append(job.id)
-        for standing in (standing for standing in plan.standings if not standing.winner):
+        # A cell with failed samples has been named through those.
+        for standing in (one for one in plan.standings if not (one.winner or one.unsettled())):
             outcome.names[standing.cell.id] = standing.cell.name
             outcome.failed[standing.cell.id] = "diverged: none of its samples trained to the end"
 
@@ -170,9 +171,8 @@ class _Run:
 def _check_own_code(plan: RunPlan) -> None:
     jobs = (job for job in [*plan.left, *plan.samples_left] if isinstance(job, Job))
     own = (j for j in jobs if j.code or j.trial.task.source or j.trial.backbone.source)
-    for job in {
-        (j.trial.task, j.trial.backbone, j.trial.model, j.trial.mode): j for j in own
-    }.values():
+    distinct = {(j.trial.task, j.trial.backbone, j.trial.model, j.trial.mode): j for j in own}
+    for job in distinct.values():
         from cotsweep.engine.worker.rehearsal import rehearse
 
         rehearse(job)
