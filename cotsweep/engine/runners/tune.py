@@ -248,3 +248,5 @@ class InOrder(tune.search.Searcher):
 
     def get_state(self) -> dict[str, Any]:
         return {}
+
+    __getstate__ = get_state  # Tune pickles it for a restore that never comes
