@@ -13,7 +13,6 @@ from gcs import Gcs
 from pyarrow import fs
 
 from cotsweep.errors import InputError, StorageError
-from cotsweep.store import Store
 from cotsweep.store.files import Files
 
 TREE = {"top.json": b"1", "a/b/one.pt": b"22", "a/b/c/two.pt": b"333", "a/x": b"", "ab/y": b"4"}
@@ -73,11 +72,16 @@ def test_a_folder_is_deleted_whole_and_alone(files):
     assert not files.exists("a/.partial")
 
 
-def test_pull_copies_checkpoints(cli, location):
-    (source := Store(location)).create()
-    source.files.write("checkpoints/trial/6.pt", b"weights")
+def test_pull_copies_checkpoints_and_rm_and_prune_free_them(cli, location):
+    released = Path(__file__).parent / "release/results"
+    assert cli("pull", released, location, "--checkpoints").status == 0
     assert cli("pull", location, "mine", "--checkpoints").status == 0
-    assert Path("mine/checkpoints/trial/6.pt").read_bytes() == b"weights"
+    models = {p.relative_to(released): p.read_bytes() for p in released.glob("checkpoints/*/*")}
+    assert {name: Path("mine", name).read_bytes() for name in models} == models
+    assert cli("prune", "--results", location, "--yes").status == 0
+    assert len(Files(location).walk("checkpoints")) == 1  # the interrupted trial's
+    assert cli("rm", "stored", "--results", location, "--yes").status == 0
+    assert not Files(location).walk("checkpoints") | Files(location).walk("risks")
 
 
 @pytest.mark.parametrize("kind", ["s3", "gcs"])

@@ -119,11 +119,15 @@ def test_stored_risks_do_not_depend_on_pieces_or_on_writing_twice(prompts, piece
     errors, curves = np.random.default_rng(prompts).exponential(size=(prompts, 3)), Curves()
     for first in range(0, prompts, piece):
         curves.add(CurveKey("model", "composed", 2), errors[first : first + piece])
-    labels = {"trial": "t", "eval": "e", "step": 1}
+    labels = {"trial": "a" * 16, "eval": "e" * 16, "step": 1}
     with tempfile.TemporaryDirectory() as folder:
         store = Store(folder)
         for _ in range(writes):
-            store.write_table("risks", "t-e", rows.risk_rows("risks", curves, **labels))
+            store.write_table(
+                "risks",
+                "{trial}-{eval}".format(**labels),
+                rows.risk_rows("risks", curves, **labels),
+            )
         table = store.read_table("risks")
     np.testing.assert_allclose(table["risk"], errors.mean(0))
     np.testing.assert_allclose(table["stderr"], errors.std(0, ddof=1) / prompts**0.5)

@@ -219,7 +219,10 @@ def test_plan_gives_a_range_and_set_takes_a_field_out_of_the_space(cli, search):
     sweep = search("  scheduler: asha\n", "set: {train.steps: 4000, train.lr: 0.5}")
     found = json.loads(cli("plan", sweep, "--json").out)
     assert found["left"]["least_seconds"] == pytest.approx(found["left"]["seconds"] / 4, rel=0.02)
-    assert found["notes"] == ["sweep.yaml:5: the search replaces train.lr"]
+    assert found["notes"] == [
+        "tiny.yaml:4: the search replaces train.batch",
+        "sweep.yaml:5: the search replaces train.lr",
+    ]
     assert " to " in cli("plan", sweep).out.splitlines()[-1]
     narrowed = json.loads(cli("plan", sweep, "--json", "--set=train.lr=0.1").out)["samples"]
     assert sorted(s["values"].popitem() for s in narrowed) == [("train.batch", b) for b in (4, 8)]

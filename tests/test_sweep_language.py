@@ -153,7 +153,8 @@ def test_changing_the_kind_replaces_the_task(write):
 def test_every_bundled_sweep_resolves_and_the_paper_is_44_models(scale):
     assert len(trials("paper", scale)) == 44
     for name in bundled.sweep_names():
-        assert load_sweeps([name], default_scale=scale)[0].jobs
+        sweep = load_sweeps([name], default_scale=scale)[0]
+        assert sweep.jobs or sweep.cells
 
 
 def test_paper_scale_is_the_published_setting():

@@ -9,9 +9,7 @@ class _LazyModule:
         self._module = module
 
     def __getattr__(self, name: str) -> object:
-        found = getattr(importlib.import_module(self._module), name)
-        setattr(self, name, found)
-        return found
+        return getattr(importlib.import_module(self._module), name)
 
 
 if TYPE_CHECKING:

@@ -1,0 +1,8 @@
+# The tuned recipe on the paper's hardest tasks, with its small GPT-2.
+include: tuned.yaml
+set:
+  eval.probes: [composed]
+grid:
+  - task.k: 64
+  - {task.d: 20, train: {steps: 4400, curriculum_steps: 2800, stage_lengths: [0.5, 0.65]}}
+  - {task.kind: deep_linear, train.curriculum: none, history.points: 18}
