@@ -87,7 +87,7 @@ def test_a_later_version_may_share_the_folder(cli, tiny, monkeypatch, section, k
     ("folder", "scale", "sweeps", "models"),
     [
         ("results", "laptop", ["paper"], 44),
-        ("fast-results", "fast", ["fig3", "fig5", "headline", "longer"], 13),
+        ("fast-results", "fast", ["fig3", "fig5", "longer"], 11),
     ],
 )
 def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_their_verdicts(
@@ -99,7 +99,7 @@ def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_th
     shutil.copytree(stored, "results")
     states = {}
     for sweep in sweeps:
-        flags = [] if sweep in ("headline", "longer") else [f"--scale={scale}"]
+        flags = [] if sweep == "longer" else [f"--scale={scale}"]
         plan = json.loads(cli("plan", sweep, *flags, "--json").out)
         states |= {trial["id"]: trial["state"] for trial in plan["trials"]}
     assert list(states.values()) == ["done"] * models

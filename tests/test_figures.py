@@ -188,3 +188,10 @@ def test_users_baselines_and_probes_change_no_figure_but_the_general_plot(smoke_
     own = generic.data(run_of("fig3")).query("series == 'mine, k = 8'")  # a task for each curve
     assert list(own["risk"]) == pytest.approx(list(10 * ridge.query("`task.k` == 8")["risk"]))
     assert set(generic.data(run_of("fig7"))["series"]) >= {"mine", "Bayes limit"}
+
+
+def test_a_tied_and_copying_start_is_named_on_the_figure(cli, tiny):
+    cli("run", tiny("set: {model: {init: tuned, tied: 0.3, copying: 0.6}}"))
+    store = Store("results")
+    text = caption(Selection(store, store.requests()[0]))
+    assert "read-outs tied to read-ins and blocks that copy" in text

@@ -54,6 +54,13 @@ def _starts(run: Selection, models: pd.DataFrame) -> str:
     return text
 
 
+def start_extras(tied: bool, copying: bool) -> str:
+    """What else a tuned start builds in."""
+    built_in = {"read-outs tied to read-ins": tied, "blocks that copy": copying}
+    named = " and ".join(words for words, present in built_in.items() if present)
+    return f" The start includes {named}." if named else ""
+
+
 def scale_text(run: Selection) -> str:
     return f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}."
 
@@ -79,4 +86,7 @@ def caption(run: Selection) -> str:
     optimizers = ", ".join(models["train.optimizer"].unique())
     training = f"{values(models, 'train.steps')} steps of {optimizers}"
     chosen = f" Each cell has its search's best {', '.join(run.searched)}." if run.searched else ""
-    return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{_starts(run, models)}"
+    starts = _starts(run, models) + start_extras(
+        models["model.tied"].any(), models["model.copying"].any()
+    )
+    return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{starts}"
