@@ -15,3 +15,8 @@ def test_fewer_probes_give_the_same_rows_and_leave_nothing_to_do(cli, tiny, monk
     pd.testing.assert_series_equal(every[few.index], few)
     assert not cotsweep.run("sweep.yaml", runner="local").worked_on
     assert "did you mean 'filtered'" in cli("run", "tiny.yaml", "--set=eval.probes=[filterd]").err
+
+
+def test_the_choice_of_probes_is_no_part_of_a_rows_name(cli, tiny):
+    cli("run", tiny("set: {eval.probes: [composed]}"))
+    assert list(cotsweep.table("results", sweep="sweep")["config"]) == ["cot_io"]

@@ -57,8 +57,9 @@ def _eval_words(run: Selection) -> dict[str, list[str]]:
         name, values = key.removeprefix("eval."), rows[key].dropna()
         differs = any(values[values.index.isin(group)].nunique() > 1 for group in groups)
         for evaluation, value in values.items():
-            if differs if name in usual.identity else value != usual.config.get(name):
-                words[evaluation].append(f"{key}={plain_number(value)}")
+            changes_prompts = name not in (*usual.identity, "probes")
+            if value != usual.config.get(name) if changes_prompts else differs:
+                words[evaluation].append(f"{key}={value_text(plain_number(value))}")
     return words
 
 
