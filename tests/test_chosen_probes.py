@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 
 import cotsweep
@@ -20,3 +22,4 @@ def test_fewer_probes_give_the_same_rows_and_leave_nothing_to_do(cli, tiny, monk
 def test_the_choice_of_probes_is_no_part_of_a_rows_name(cli, tiny):
     cli("run", tiny("set: {eval.probes: [composed]}"))
     assert list(cotsweep.table("results", sweep="sweep")["config"]) == ["cot_io"]
+    assert "probes" not in Path("results/figures/sweep.csv").read_text()

@@ -40,10 +40,12 @@ def _groups(
 
 def _questions(frame: pd.DataFrame) -> pd.Series:
     """What each row's evaluation does to the prompts, in words."""
-    named = {}
+    named, unsaid = {}, {*EvalConfig().identity, "code"}
+    if frame["eval.probes"].nunique() == 1:
+        unsaid.add("probes")
     for row in frame.drop_duplicates("eval").to_dict("records"):
         settings = EvalConfig(**{name: row[f"eval.{name}"] for name in EvalConfig.fields()})
-        asked = [name for name in settings.identity if name not in (*EvalConfig().identity, "code")]
+        asked = [name for name in settings.identity if name not in unsaid]
         labels = [field_label(name, row[f"eval.{name}"]) for name in asked]
         named[row["eval"]] = ", ".join(labels) or TRUE_PROMPTS
     return frame["eval"].map(named)
