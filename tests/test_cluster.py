@@ -216,3 +216,24 @@ def test_many_tiny_trials(cli, tiny, trials):
         == ["done"] * trials
         == ["done"] * risks["seed"].nunique()
     )
+
+
+@pytest.mark.long
+def test_a_search_runs_as_a_job_on_a_bucket(cli, tiny, cluster, bucket):
+    sweep = tiny("""
+        search:
+          space: {train.lr: {loguniform: [1e-4, 1e-1]}}
+          num_samples: 6
+          search_alg: optuna
+          scheduler: {margin: 0}
+          confirm: 1
+    """)
+    uri = bucket.uri("search")
+    status, output = finished(
+        "run", sweep, "--results", uri, "--address", cluster.url, env=cluster.env
+    )
+    assert status == 0, output
+    assert cli("pull", uri).status == cli("best", sweep).status == 0
+    samples = cotsweep.load_samples("results")
+    assert (len(samples), set(samples["state"])) == (6, {"done", "pruned"})
+    assert set(cotsweep.load("results")["seed"].dropna()) == {1}

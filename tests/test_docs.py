@@ -78,3 +78,20 @@ def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
         (name, by_seed(rows), by_seed(rows.query("n == 50")))
         for name, rows in risks.groupby(risks["trial"].map(names))
     }
+
+
+def test_the_headline_figures_are_the_stored_ones(cli):
+    stored, page = ROOT / "examples/tuned-results", (ROOT / "docs/performance.md").read_text()
+    words = ["headline", "--set=train.precision=bf16", f"--results={stored}", "--json"]
+    assert {t["state"] for t in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
+    risks = cotsweep.load(stored, sweep="headline").query(
+        "predictor == 'model' and probe == 'composed'"
+    )
+    rows = re.findall(r"\| ([012]) \| [\d.]+ min \| (\d+) \| ([\d.]+) \|", page)[:3]
+    assert len(rows) == 3
+    for seed, first, highest in rows:
+        curve = risks[risks["seed"] == int(seed)].set_index("n")["risk"]
+        assert curve[curve <= 0.05].index.min() == int(first)
+        assert round(curve.loc[60:].max(), len(highest) - 2) == float(highest)
+    cells = json.loads(cli("best", "recipe", f"--results={stored}", "--json").out)["cells"]
+    assert [sum(cell["samples"].values()) for cell in cells] == [20] * 3
