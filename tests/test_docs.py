@@ -82,7 +82,7 @@ def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
 
 def test_the_headline_figures_are_the_stored_ones(cli):
     stored, page = ROOT / "examples/tuned-results", (ROOT / "docs/performance.md").read_text()
-    words = ["headline", "--set=train.precision=bf16", f"--results={stored}", "--json"]
+    words = ["headline", "hard", "--set=train.precision=bf16", f"--results={stored}", "--json"]
     assert {t["state"] for t in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
     risks = cotsweep.load(stored, sweep="headline").query(
         "predictor == 'model' and probe == 'composed'"
