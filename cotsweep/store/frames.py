@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -143,9 +144,9 @@ def _stored_pairs(
     return [pair for pair in pairs if contents.has(*pair)]
 
 
-def _is_plain(evaluation: str, config: str) -> bool:
+def _is_plain(evaluation: str, settings: dict[str, Any]) -> bool:
     """A later version's field changes the id once it is used, and may well be a perturbation."""
-    fields = {key: v for key, v in json.loads(config).items() if key in EvalConfig.fields()}
+    fields = {key: v for key, v in settings.items() if key in EvalConfig.fields()}
     try:
         known = EvalConfig(**fields)
     except ConfigError:
@@ -179,7 +180,7 @@ def load(
         if settings.get("split", "test") != "test":
             return False  # a search's picking flatters these, so only `load_samples` has them
         is_final = not settings.get("step")
-        return (perturbed or _is_plain(evaluation, config)) and (checkpoints or is_final)
+        return (perturbed or _is_plain(evaluation, settings)) and (checkpoints or is_final)
 
     evals = store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
     wanted = {row["eval"] for row in evals if is_wanted(row["eval"], row["config"])}
