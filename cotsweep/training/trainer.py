@@ -74,9 +74,10 @@ class Trainer:
         loss = self.backward()
         if train.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, train.clip, foreach=True)
+        factor = schedule.rate_factor(train, self.step)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * schedule.rate_factor(train, self.step)
+                group["lr"] = group["peak_lr"] * factor
             optimizer.step()
         self.zero_grad()
         self.step += 1
