@@ -59,9 +59,8 @@ class SearchDriver:
         while self.drawing and len(self.running) < slots:
             standing = min(self.drawing, key=lambda one: len(one.samples))
             index = next(i for i in itertools.count() if i not in standing.samples)
-            taken = {sample.trials[0] for sample in standing.samples.values()}
             draws = self._draws(standing, index) if index < standing.wanted else ()
-            if sample := standing.new_sample(index, draws, taken):
+            if sample := standing.new_sample(index, draws, standing.taken()):
                 standing.samples[index] = sample
                 write_sample(self.store, standing.cell.id, sample)
                 self.open.append(Entry(standing, sample))

@@ -20,6 +20,10 @@ class Standing:
         self.cell, self.wanted = cell, cell.search.options.num_samples
         self.samples = {i: s for i, s in read_samples(store, cell.id).items() if i < self.wanted}
 
+    def taken(self) -> set[str]:
+        """Each sample's first trial, by which a repeated draw is known."""
+        return {sample.trials[0] for sample in self.samples.values()}
+
     def new_sample(self, index: int, draws: Iterable[Values], taken: set[str]) -> Sample | None:
         """From the first of the draws that is valid, and is no trial in `taken`."""
         for values in draws:
@@ -29,7 +33,7 @@ class Standing:
 
     def undrawn(self) -> Iterator[Sample]:
         """The samples to come, as a random search draws them. A small space runs out early."""
-        taken = {sample.trials[0] for sample in self.samples.values()}
+        taken = self.taken()
         for index in (index for index in range(self.wanted) if index not in self.samples):
             if not (sample := self.new_sample(index, self.cell.random_draws(index), taken)):
                 return
