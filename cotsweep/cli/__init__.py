@@ -81,6 +81,7 @@ COMMANDS = {
         "remove", "remove what no other sweep uses", [*SELECTING, "--yes"], ("SWEEP_OR_TRIAL", "+")
     ),
     "prune": Command("remove", "free the space of checkpoints", ["--results", "--yes"]),
+    "pack": Command("pack", "make each table one file, to publish or commit", ["--results"]),
     "bench": Command("bench", "measure speed beside a plain implementation", BENCHING),
     "attach": Command("submit", "follow a run on a cluster again", ["--address"], JOB),
     "cancel": Command("submit", "stop a run on a cluster", ["--address"], JOB),

@@ -215,6 +215,8 @@ def execute(
         for observer in observers:
             stack.enter_context(observer.watching(plan))
         store.create()
+        if jobs:  # here, since workers that did so at once could undo each other's writes
+            store.unpack()
         run.record(plan)
         if plan.samples_left:
             run.search(plan)

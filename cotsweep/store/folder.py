@@ -14,32 +14,19 @@ from typing import Any, TypeVar
 
 from cotsweep.config.settings import EvalConfig
 from cotsweep.errors import InputError, StorageError
-from cotsweep.store import layout, origins
+from cotsweep.store import layout, origins, packed
 from cotsweep.store.checkpoints import Checkpoints
-from cotsweep.store.files import Files
+from cotsweep.store.files import PATIENCE_SECONDS, Files
 from cotsweep.store.layout import BadFile, Damaged, Foreign
 from cotsweep.store.layout import from_parquet as from_parquet
+from cotsweep.store.layout import to_parquet as to_parquet
 from cotsweep.store.overrides import in_order
 from cotsweep.store.requests import Request, command_line
-from cotsweep.store.schemas import FORMAT, SCHEMAS
+from cotsweep.store.schemas import FORMAT, PACKED_FORMAT, SCHEMAS
 from cotsweep.sweep.jobs import BaselineJob, Job
-from cotsweep.system.lazy import pa, parquet
+from cotsweep.system.lazy import pa
 
 T = TypeVar("T")
-
-
-def to_parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    parquet.write_table(
-        table,
-        sink,
-        compression="zstd",
-        use_dictionary=repeating,
-        store_schema=False,
-        write_page_checksum=True,
-    )
-    return bytes(sink.getvalue().to_pybytes())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +55,29 @@ class Store:
         self.exists = marker is not None
         if marker is not None and not (isinstance(marker, dict) and "format" in marker):
             raise InputError(f"{self.files.describe('format.json')} is not cotsweep's")
-        if marker is not None and marker["format"] != FORMAT:
+        if marker is not None and marker["format"] not in (FORMAT, PACKED_FORMAT):
             raise InputError(
                 f"'{self.files.label}' has results format {marker.get('format')}, and this "
-                f"cotsweep reads format {FORMAT}; upgrade cotsweep"
+                f"cotsweep reads format {FORMAT}, and {PACKED_FORMAT} if packed; upgrade cotsweep"
             )
+        if marker is not None and marker["format"] == PACKED_FORMAT:
+            self.files = packed.PackedFiles(location)
+            self.files.patience = PATIENCE_SECONDS  # the folder has answered
 
     def create(self) -> None:
         if not self.exists:
             self.write_json("format.json", {"format": FORMAT})
             self.exists = True
+
+    def unpack(self) -> None:
+        """Gives each trial its own files again, as whatever changes the tables needs."""
+        if isinstance(files := self.files, packed.PackedFiles):
+            for table in packed.TABLES:
+                hidden = files.members(table).keys() - files.plain.walk(table)
+                self.each(lambda path: files.write(path, files.read(path)), hidden)
+                files.delete(packed.pack_path(table))
+            self.files = files.plain
+            self.write_json("format.json", {"format": FORMAT})
 
     def require(self) -> Store:
         if not self.exists:
@@ -125,6 +125,8 @@ class Store:
         return Contents({*self.names("trials"), *self.names("tasks")}, set(self.names("risks")))
 
     def write_table(self, table: str, name: str, rows: pa.Table) -> None:
+        if table in packed.TABLES:
+            self.unpack()
         self.files.write(f"{table}/{name}.parquet", to_parquet(rows))
 
     def write_row(self, table: str, name: str, **row: Any) -> None:

@@ -73,6 +73,20 @@ def ids_in(path: str) -> tuple[str, str]:
     return ids[-1] if folder == "lineages" else ids[0], ""
 
 
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    parquet.write_table(
+        table,
+        sink,
+        compression="zstd",
+        use_dictionary=repeating,
+        store_schema=False,
+        write_page_checksum=True,
+    )
+    return bytes(sink.getvalue().to_pybytes())
+
+
 def from_parquet(content: bytes) -> pa.Table:
     file = parquet.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
     return file.read(use_threads=False)

@@ -160,6 +160,7 @@ def merge(source: Store, target: Store, checkpoints: bool = False) -> Merged:
     incoming, records = source.require().requests(), target.requests()
     merger = _Merger(source, target, checkpoints)
     target.create()
+    target.unpack()
     source.each(merger.copy, merger.lacking("", "evals", "code"))
     # Two runs of one search may have drawn or stopped other samples, so each side's stays whole.
     begun = {path.split("/")[1] for path in merger.mine.of("", "searches")}

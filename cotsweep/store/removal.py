@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from cotsweep.errors import InputError
-from cotsweep.store import health, layout
+from cotsweep.store import health, layout, packed
 from cotsweep.store.checkpoints import is_kept
 from cotsweep.store.folder import Store
 from cotsweep.store.inventory import Inventory, folder_of, newest_first
@@ -21,6 +21,8 @@ class Removal:
 
     def apply(self, store: Store) -> None:
         """The folder is sound after each deletion."""
+        if any(folder_of(path) in packed.TABLES for path in self.files):
+            store.unpack()
         for path in self.files:
             store.files.delete(path)
         for owner in self.owners:  # with the partial files that killed workers left

@@ -6,6 +6,7 @@ from typing import Any
 from cotsweep.system.lazy import pa
 
 FORMAT = 1
+PACKED_FORMAT = 2  # a number of its own, or earlier releases would take the folder for empty
 
 _CURVE = [
     ("trial", "string"),
