@@ -36,7 +36,7 @@ MOVED = {
     "machine": "system.machine",
     "plots": "report.plots",
     "plugins": "config.registry config.source tasks.base models.backbone",
-    "plugins.checks": "engine.worker.rehearsal",
+    "plugins.checks": "engine.worker.rehearsal engine.worker.released",
     "progress": "engine.progress",
     "runners": "engine.runners",
     "runners.orders": "engine.runners.context",
@@ -48,8 +48,8 @@ MOVED = {
     "spec.schedule": "training.schedule",
     "tables": "store.frames",
     "worker": "engine.worker",
-    "worker.jobs": "engine.worker.results",
-    "worker.training": "engine.worker.saved",
+    "worker.jobs": "engine.worker.results engine.worker.released",
+    "worker.training": "engine.worker.saved engine.worker.released",
 }
 MERGED = ("plugins", "spec")  # each of their files has the names of the whole folder
 # An earlier name and today's, in whichever earlier module has today's.

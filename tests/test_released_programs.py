@@ -6,11 +6,16 @@ import shutil
 import sys
 
 import pytest
+import torch
 from helpers import ROOT
 
+import cotsweep
+from cotsweep.engine.progress import Placement
+from cotsweep.store import Store
+from cotsweep.sweep import load_sweeps
+from cotsweep.sweep.jobs import BaselineJob
+
 RELEASE = ROOT / "tests/release"
-# The worker's three job classes became `Attempt`.
-MERGED_AWAY = {"BaselineWork", "TrialWork", "Training", "history_settings", "chain_widths"}
 
 
 def test_every_function_and_class_of_the_release_can_still_be_imported():
@@ -18,7 +23,23 @@ def test_every_function_and_class_of_the_release_can_still_be_imported():
     for module, *names in map(str.split, (RELEASE / "names.txt").read_text().splitlines()):
         found = importlib.import_module(module)
         lost += [name for name in names if not hasattr(found, name)]
-    assert set(lost) == MERGED_AWAY
+    assert lost == []
+
+
+def test_the_releases_job_classes_still_train_and_store(tiny, steps):
+    from cotsweep.worker.jobs import BaselineWork, TrialWork
+    from cotsweep.worker.training import Training
+
+    (job,), store, cpu = load_sweeps([tiny()])[0].jobs, Store("results"), torch.device("cpu")
+    training = Training(job, store, cpu)
+    next(_ for _ in training.run() if training.step == 4)
+    training.checkpoint()
+    assert training.loss() > 0
+    baselines = BaselineWork(BaselineJob(task=job.trial.task, evals=job.evals), store)
+    for work in (baselines, TrialWork(job, store, Placement(), cpu)):
+        list(work.run())
+    assert (work.progress().step, len(steps)) == (6, 6)
+    assert {"model", "bayes"} <= {*cotsweep.load("results")["predictor"]}
 
 
 @pytest.mark.parametrize(
@@ -33,7 +54,6 @@ def test_a_copy_of_a_figure_script_runs(smoke_paper, monkeypatch, script):
     assert figure.exists()
 
     from cotsweep.report.selection import Selection
-    from cotsweep.store import Store
 
     own, store = runpy.run_path(script.name), Store(smoke_paper)
     request = next(r for r in store.requests() if r.sweep == script.stem)
