@@ -1,4 +1,4 @@
-# The four scales. Include this file to give a sweep of your own the same ones.
+# The four scales with the earlier recipe, whose curricula stretch with the run. tuned.yaml is newer.
 scales:
   paper: {}  # every default is the paper's value
 

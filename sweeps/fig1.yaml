@@ -1,5 +1,5 @@
 # The three modes on a 3-layer MLP.
-include: base.yaml
+include: tuned.yaml
 figure: fig1
 set:
   task.depth: 3

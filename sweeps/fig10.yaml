@@ -1,5 +1,5 @@
 # Depth, heads and width, one at a time.
-include: base.yaml
+include: tuned.yaml
 figure: fig10
 grid:
   - model.layers: [3, 6, 12]

@@ -1,5 +1,5 @@
 # The three modes at three sizes of GPT-2.
-include: base.yaml
+include: tuned.yaml
 figure: fig4
 grid:
   mode: [icl, cot_i, cot_io]

@@ -1,5 +1,5 @@
 # The three modes at three widths of the MLP.
-include: base.yaml
+include: tuned.yaml
 figure: fig5
 grid:
   mode: [icl, cot_i, cot_io]

@@ -1,5 +1,5 @@
 # Deep linear MLPs: more steps in the prompt are learned sooner, and from one example.
-include: base.yaml
+include: tuned.yaml
 figure: fig6
 set:
   task.kind: deep_linear
@@ -8,13 +8,11 @@ grid:
 scales:
   fast:
     set:
-      train: &recipe
-        {curriculum: none, late_weight: 0, batch: 32, matrix_lr: 0.006, beta1: 0.9, beta2: 0.99,
-         steps: 30000}
+      train: &recipe {curriculum: none, late_weight: 0, batch: 32, beta2: 0.99, steps: 30000}
       history: {points: 200, prompts: 256}
   laptop:
     set:
-      task.pool: 2
-      train: {<<: *recipe, examples: 5, steps: 7000}
-      history: {points: 200, prompts: 128}
+      model.copying: 0.3
+      train: {<<: *recipe, examples: 5, matrix_lr: 0.006, decay: 0.3, steps: 15000}
+      history: {points: 150, prompts: 128}
   smoke: {set: {train.curriculum: none, history.points: 20}}

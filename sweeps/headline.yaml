@@ -1,5 +1,7 @@
 # The paper's central result at the paper's size: CoT-I/O, small GPT-2, d = 10, k = 8.
 include: tuned.yaml
+at_scale: fast
 set:
-  eval.probes: [composed]  # and per_layer; the filtering probes take as long again
+  train.steps: 1800
+  eval: {prompts: 1000, probes: [composed]}  # and per_layer; the filtering probes take as long again
 seeds: [0, 1, 2]

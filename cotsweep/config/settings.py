@@ -9,6 +9,7 @@ from cotsweep.config.section import Section, digest, setting
 SIZES = {"tiny": (3, 2, 64), "small": (6, 4, 128), "standard": (12, 8, 256)}
 AS_WRITTEN = "as-written"  # the scale of a sweep that runs with no overlay
 BLOCKS = 20  # final risks are also kept for this many blocks of prompts
+FADE = 0.6
 ALWAYS = ("composed", "per_layer")  # the probes that no evaluation leaves out
 # Fields that cotsweep sets, and a sweep file cannot.
 DERIVED_KEYS = ("eval.code", "eval.split", "history.probe", "history.code", "history.split")
@@ -77,10 +78,12 @@ class TrainConfig(Section):
     stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
     grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
     grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
-    # What stage_ends, grow_dims and grow_rank are shares of; 0 stands for train.steps.
+    # What stage_ends, grow_dims, grow_rank and fade are shares of; 0 stands for train.steps.
     curriculum_steps: int = setting(0, low=0, added=True)
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
     noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
+    # cot_internal's loss on the steps is gone at this share of the steps; 0 stands for FADE.
+    fade: float = setting(0.0, low=0, high=1, added=True)
 
     def settle(self) -> None:
         if self.optimizer == "adam":
@@ -93,7 +96,7 @@ class TrainConfig(Section):
             self.assign(curriculum="none")
         if self.curriculum != "staged":
             self.reset("stage_lengths", "stage_ends")
-            if not (self.grow_dims or self.grow_rank):
+            if not (self.grow_dims or self.grow_rank or self.fade):
                 self.reset("curriculum_steps")
         if len(self.stage_lengths) != len(self.stage_ends):
             message = "train.stage_lengths and train.stage_ends must be equally long"
@@ -117,6 +120,7 @@ class EvalConfig(Section):
     examples: int = setting(0, low=0)  # the largest n; 0 stands for train.examples
     step: int = setting(0, low=0, added=True)  # of the checkpoint to evaluate; 0 is the final one
     probes: tuple[str, ...] = setting((), added=True)  # to run beside ALWAYS; none stands for all
+    stratified: bool = setting(False, added=True)  # on the function's size, for less noise
 
     # These corrupt the steps of the earlier examples, never those of the query.
     noise: float = setting(0.0, low=0, added=True)  # as a share of a step's usual size

@@ -46,9 +46,11 @@ def evaluation_flops(job: Job) -> float:
     trial = job.trial
     roles = len(trial.shown_steps) - 1
     each = {"composed": 2, "filtered": roles, "filtered_control": roles, "y_random": 1, "y_zero": 1}
+    if not trial.stepwise:
+        each = {"composed": 1, "blind": int(roles > 1)}
 
     def passes(settings: EvalConfig) -> int:
-        return sum(each.get(name, 0) for name in settings.probes or each) if trial.stepwise else 1
+        return sum(each.get(name, 0) for name in settings.probes or each)
 
     return sum(passes(e) * e.prompts * forward_flops(trial, e.examples + 1) for e in job.evals)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cotsweep.config.registry import Part, Registry
@@ -26,6 +26,7 @@ class Batch:
     steps: Chain
     noise: Chain  # standard normal, of the same shapes
     corrupted: Chain | None  # what earlier examples show, where the evaluation corrupts them
+    others: Chain = field(default_factory=list)  # of other functions, where `blind` runs
 
     @functools.cached_property
     def rollout(self) -> Rollout:

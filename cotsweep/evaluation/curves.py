@@ -50,7 +50,8 @@ class Curve:
 
 
 class Curves(dict[CurveKey, Curve]):
-    def add(self, key: CurveKey, errors: np.ndarray) -> None:
+    def add(self, key: CurveKey, errors: np.ndarray, weights: np.ndarray | None = None) -> None:
+        """Takes the errors [prompts, n] of the next prompts, and any weights [prompts]."""
         if errors.ndim != 2:
             raise ValueError(f"a risk must be [prompts, examples], not {list(errors.shape)}")
         if not np.isfinite(errors).all():
@@ -59,4 +60,4 @@ class Curves(dict[CurveKey, Curve]):
             raise Diverged(symptom) if of_training else FloatingPointError(symptom)
         if key not in self:
             self[key] = Curve.empty(errors.shape[1])
-        self[key].add(errors)
+        self[key].add(errors if weights is None else errors * weights[:, None])

@@ -12,7 +12,13 @@ from cotsweep.config.registry import Registry, built_in
 from cotsweep.config.settings import ALWAYS, EvalConfig
 from cotsweep.evaluation.base import Batch, baselines_for, probes_for
 from cotsweep.evaluation.curves import CurveKey, Curves
-from cotsweep.evaluation.prompts import CHUNK, chunk_generator, evaluation_chunks, input_scales
+from cotsweep.evaluation.prompts import (
+    CHUNK,
+    chunk_generator,
+    input_scales,
+    other_functions,
+    samples,
+)
 from cotsweep.models.chain_model import PIECE_FLOATS, ChainModel
 from cotsweep.tasks.base import Chunk, Task
 from cotsweep.tasks.sampling import Chain, normal, seeded
@@ -44,22 +50,23 @@ def evaluate(
     # A user's probe may alter weights, take gradients, or mix the prompts of a piece.
     if chosen.keys() <= built_in()["probe"].keys() and (frozen := model.frozen()) is not model:
         model, piece = frozen, piece * FROZEN_PIECES
-    for index, prompts in enumerate(evaluation_chunks(task, settings)):
-        steps, shown = map(model.shown, prompts)
+    for index, sample in enumerate(samples(task, settings)):
+        steps, shown = map(model.shown, sample.prompts)
+        others = model.shown(other_functions(task, settings, index)) if "blind" in chosen else []
         noise = _noise_like(steps, seeded("probe", settings.stream, index))
         for first in range(0, len(steps[0]), piece):
-            true, seen, random = (
-                [step[first : first + piece].to(device) for step in part]
-                for part in (steps, shown, noise)
+            rows = slice(first, min(first + piece, len(steps[0])))
+            true, seen, random, foreign = (
+                [step[rows].to(device) for step in part] for part in (steps, shown, noise, others)
             )
-            batch = Batch(model, true, random, seen if settings.corrupts else None)
+            batch = Batch(model, true, random, seen if settings.corrupts else None, foreign)
             with torch.no_grad():
                 for kind, probe in chosen.items():
                     for role, prediction in probe.predict(batch):
                         step = trial.shown_steps[role]
                         risk = task.hook("risk")(prediction, true[role], step)
                         key = CurveKey("model", kind, task.layers[step - 1])
-                        curves.add(key, risk.cpu().numpy())
+                        curves.add(key, risk.cpu().numpy(), sample.weights[rows].numpy())
             yield (index * CHUNK + first) / settings.prompts
 
 
@@ -72,14 +79,14 @@ def evaluate_baselines(
 ) -> Iterator[float]:
     """Fills `curves` with every baseline that applies, or with those in `names`."""
     estimators = baselines_for(task, settings, registry or built_in())
-    for index, prompts in enumerate(evaluation_chunks(task, settings)):
+    for index, (prompts, drawn, picked, weights) in enumerate(samples(task, settings)):
 
-        def redraw(index: int = index) -> tuple[int, Generator, Tensor]:
-            return CHUNK, chunk_generator(settings, index), input_scales(task.d, settings)
+        def redraw(index: int = index, drawn: int = drawn) -> tuple[int, Generator, Tensor]:
+            return drawn, chunk_generator(settings, index), input_scales(task.d, settings)
 
         true, shown = ([step.double() for step in chain] for chain in prompts)
-        chunk = Chunk(task, true, shown, settings, index, redraw)
+        chunk = Chunk(task, true, shown, settings, index, redraw, picked)
         for name in estimators if names is None else (n for n in estimators if n in names):
             for probe, layer, risk in estimators[name](chunk):
-                curves.add(CurveKey(name, probe, layer), risk.numpy())
+                curves.add(CurveKey(name, probe, layer), risk.numpy(), weights.numpy())
         yield index * CHUNK / settings.prompts

@@ -11,6 +11,8 @@ from cotsweep.tasks.base import Task, draw
 from cotsweep.tasks.sampling import Chain, seeded, with_noise
 
 CHUNK = 64  # evaluation prompts drawn from one seed; part of what `eval.seed` means
+CANDIDATES = 8  # for each prompt of a stratified evaluation
+FLOOR = 0.3  # of the mean size, added to each, so that no weight is large
 
 
 class Prompts(NamedTuple):
@@ -18,6 +20,15 @@ class Prompts(NamedTuple):
 
     true: Chain
     shown: Chain
+
+
+class Sample(NamedTuple):
+    """A chunk's prompts, and how they were picked from the functions that were drawn."""
+
+    prompts: Prompts
+    drawn: int
+    picked: Tensor  # [prompts], indices among those drawn
+    weights: Tensor  # [prompts]; the mean of weight x error is the risk
 
 
 def input_scales(d: int, settings: EvalConfig) -> Tensor:
@@ -49,13 +60,47 @@ def chunk_generator(settings: EvalConfig, chunk: int) -> Generator:
     return seeded("eval", settings.stream, chunk * CHUNK)
 
 
-def evaluation_chunks(task: Task, settings: EvalConfig) -> Iterator[Prompts]:
+def stratified_pick(y: Tensor, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
+    """Picks functions in proportion to how much their y varies, with weights that undo it.
+
+    Large functions make the large errors, so this takes the tail off the weighted ones. The picks
+    lie evenly along the sorted sizes, from a random offset. They come in random order, so that any
+    part of them is unbiased too.
+    """
+    spread = y.double().var(1).sum(-1)
+    sizes = spread + FLOOR * spread.mean() if spread.any() else torch.ones_like(spread)
+    order = sizes.argsort(stable=True)
+    offset = torch.rand((), generator=generator, dtype=torch.float64)
+    marks = (torch.randperm(count, generator=generator) + offset) / count * sizes.sum()
+    picked = order[torch.searchsorted(sizes[order].cumsum(0)[:-1], marks)]
+    return picked, sizes.mean() / sizes[picked]
+
+
+def samples(task: Task, settings: EvalConfig) -> Iterator[Sample]:
     """Drawn on the CPU, so that every device sees the same prompts."""
     examples, scales = settings.examples + 1, input_scales(task.d, settings)
     places = slice(task.layers.start - 1, task.layers.stop)
+    drawn = CHUNK * (CANDIDATES if settings.stratified else 1)
     for chunk, first in enumerate(range(0, settings.prompts, CHUNK)):
-        drawn = examples * (2 if settings.shuffle else 1)
-        both = draw(task.whole, CHUNK, drawn, chunk_generator(settings, chunk), scales)
+        length = examples * (2 if settings.shuffle else 1)
+        both = draw(task.whole, drawn, length, chunk_generator(settings, chunk), scales)
         true, spare = [s[:, :examples] for s in both], [s[:, examples:] for s in both]
         shown = _corrupted(task, true, spare, settings, chunk) if settings.corrupts else true
-        yield Prompts(*([s[: settings.prompts - first] for s in c[places]] for c in (true, shown)))
+        picked, weights = torch.arange(CHUNK), torch.ones(CHUNK, dtype=torch.float64)
+        if settings.stratified:
+            dice = seeded("strata", settings.stream, chunk)
+            picked, weights = stratified_pick(true[-1], CHUNK, dice)
+        picked, weights = picked[: settings.prompts - first], weights[: settings.prompts - first]
+        prompts = Prompts(*([step[picked] for step in chain[places]] for chain in (true, shown)))
+        yield Sample(prompts, drawn, picked, weights)
+
+
+def evaluation_chunks(task: Task, settings: EvalConfig) -> Iterator[Prompts]:
+    """The prompts alone. Those of a stratified evaluation need the weights of `samples`."""
+    return (sample.prompts for sample in samples(task, settings))
+
+
+def other_functions(task: Task, settings: EvalConfig, chunk: int) -> Chain:
+    """Chains that have nothing to do with the chunk's own."""
+    generator = seeded("others", settings.stream, chunk)
+    return draw(task, CHUNK, settings.examples + 1, generator, input_scales(task.d, settings))

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
 from cotsweep.models.backbone import Cache, sized_gpt2
-from cotsweep.models.trial import Trial
-from cotsweep.models.tuned_start import start_tuned
+from cotsweep.models.trial import INTERNAL, Trial
+from cotsweep.models.tuned_start import start_read_out, start_tuned
 from cotsweep.tasks.base import draw
 from cotsweep.tasks.sampling import Chain, seeded
 
@@ -59,6 +59,8 @@ class ChainModel(nn.Module):
             gpt2.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
             self.position_table = [gpt2.wpe]  # in a list, to stay out of the state dict
             self.backbone = trial.backbone.build(gpt2)
+            if trial.mode == INTERNAL:  # last, so that the backbone starts as in cot_i
+                self.step_read_outs = _step_read_outs(trial, self.read_in, self.names)
         self.net = trial.backbone.make_decoder(self.backbone)
         self.loss = task.hook("loss")
 
@@ -96,14 +98,26 @@ class ChainModel(nn.Module):
         self, targets: list[int], steps: Chain, kv_cache: Cache | None = None
     ) -> list[Tensor]:
         """As `forward`, for a run of neighbours among the `targets`."""
-        tokens, first, roles = self.embed(steps), self.targets.index(targets[0]), len(targets)
-        starts = torch.arange(first, tokens.shape[1], self.period, device=tokens.device)
-        output_positions = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
-        hidden = self.net.prefill(tokens, output_positions, kv_cache).unflatten(1, (-1, roles))
+        hidden = self._hidden(steps, self.targets.index(targets[0]), len(targets), kv_cache)
         return [
             self.read_out[self.names[target]](at_role)
             for target, at_role in zip(targets, hidden.unbind(2), strict=True)
         ]
+
+    def _hidden(self, steps: Chain, first: int, roles: int, kv_cache: Cache | None) -> Tensor:
+        """The last states [batch, examples, roles, width] at the roles from `first` on."""
+        tokens = self.embed(steps)
+        starts = torch.arange(first, tokens.shape[1], self.period, device=tokens.device)
+        output_positions = (starts[:, None] + torch.arange(roles, device=tokens.device)).flatten()
+        return self.net.prefill(tokens, output_positions, kv_cache).unflatten(1, (-1, roles))
+
+    def trained_outputs(self, steps: Chain) -> dict[int, Tensor]:
+        """The predictions that training scores, by role. cot_internal reads all at the x token."""
+        if self.trial.mode != INTERNAL:
+            return dict(zip(self.targets, self(steps), strict=True))
+        at_x = self._hidden(steps, 0, 1, None)[:, :, 0]
+        read_outs = [*self.step_read_outs, self.read_out["y"]]
+        return {role: read_out(at_x) for role, read_out in enumerate(read_outs, start=1)}
 
     def rollout(self, steps: Chain, own: Chain | None = None) -> Rollout:
         """Answers every example as the query that follows the examples before it.
@@ -148,6 +162,16 @@ class ChainModel(nn.Module):
         blank = [query, *(query.new_zeros(len(query), width) for width in self.widths[1:])]
         joined = [torch.cat([a, b[:, None]], dim=1) for a, b in zip(steps, blank, strict=True)]
         return self._fed_back(self.rollout(joined).y, -1)[:, -1]
+
+
+def _step_read_outs(trial: Trial, read_in: nn.ModuleDict, names: list[str]) -> nn.ModuleList:
+    """One for each step between x and y, since they all read the same token."""
+    between = trial.shown_steps[1:-1]
+    read_outs = nn.ModuleList(trial.task.read_out(step, trial.model.width) for step in between)
+    if trial.model.init == "tuned":
+        for name, read_out in zip(names[1:], read_outs, strict=False):
+            start_read_out(trial, read_in[name], read_out)
+    return read_outs
 
 
 def gpt2_config(trial: Trial, vocabulary: int) -> GPT2Config:

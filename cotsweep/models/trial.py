@@ -9,12 +9,13 @@ from typing import Any
 
 from cotsweep.config.registry import DEFAULT_KINDS, Registry, built_in
 from cotsweep.config.section import Section, digest
-from cotsweep.config.settings import ModelConfig, TrainConfig
+from cotsweep.config.settings import FADE, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.backbone import Backbone
 from cotsweep.tasks.base import Task
 
-MODES = ("icl", "cot_i", "cot_io")
+MODES = ("icl", "cot_i", "cot_io")  # the paper's
+INTERNAL = "cot_internal"  # ours: cot_i, with a loss on the steps that fades out
 NOT_FIELDS = ("kind", "code", "hooks")  # in a part's config
 NO_MODEL = "none"  # as a mode, it asks for the task's baselines alone
 
@@ -28,9 +29,10 @@ def read_mode(raw: str) -> str:
     letters = re.sub(r"[-_/\s\u2010-\u2015]", "", str(raw).lower())
     if letters in ("icl", NO_MODEL):
         return letters
-    if match := re.fullmatch(r"cot(i|io|[1-9][0-9]{0,3})", letters):
+    if match := re.fullmatch(r"cot(i|io|internal|[1-9][0-9]{0,3})", letters):
         return f"cot_{match[1]}"
-    raise ConfigError(f"mode cannot be '{raw}': {suggestion(letters, [*MODES, 'cot_3'])}", "mode")
+    hint = suggestion(letters, [*MODES, INTERNAL, "cot_3"])
+    raise ConfigError(f"mode cannot be '{raw}': {hint}", "mode")
 
 
 def _default(prefix: str) -> Any:
@@ -58,12 +60,15 @@ class Trial:
             object.__setattr__(self, "train", _with(self.train, grow_dims=0.0, grow_rank=0.0))
         if self.train.noise and not between:
             object.__setattr__(self, "train", _with(self.train, noise=0.0))
+        fade = (self.train.fade or FADE) if self.mode == INTERNAL else 0.0
+        if fade != self.train.fade:
+            object.__setattr__(self, "train", _with(self.train, fade=fade))
 
     def _plainest_mode(self) -> str:
         mode, depth = read_mode(self.mode), len(self.task.layers)
         if mode == NO_MODEL:
             return mode
-        if mode in MODES:
+        if mode in (*MODES, INTERNAL):
             return mode if depth > 1 else "icl"
         steps = int(mode.removeprefix("cot_"))
         if depth % steps:
@@ -75,7 +80,7 @@ class Trial:
     def shown_steps(self) -> tuple[int, ...]:
         """The indices of the chain's steps that a prompt shows, from x (0) to y."""
         depth = len(self.task.layers)
-        named = {NO_MODEL: 1, "icl": 1, "cot_i": depth, "cot_io": depth}
+        named = {NO_MODEL: 1, "icl": 1, "cot_i": depth, INTERNAL: depth, "cot_io": depth}
         steps = named.get(self.mode) or int(self.mode.removeprefix("cot_"))
         return tuple(range(0, depth + 1, depth // steps))
 
@@ -84,7 +89,7 @@ class Trial:
     @property
     def stepwise(self) -> bool:
         """Whether the model outputs the steps between x and y."""
-        return self.mode not in ("icl", "cot_i")
+        return self.mode not in ("icl", "cot_i", INTERNAL)
 
     @property
     def sections(self) -> tuple[Section, ...]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention, GPT2Model
 
+from cotsweep.config.settings import ModelConfig
 from cotsweep.models.trial import Trial
 
 AMPLITUDE = 0.7  # of the position waves
@@ -65,6 +66,19 @@ def _copy(attention: GPT2Attention, gain: float, position_dims: int) -> None:
     attention.c_proj.weight[:, :position_dims] = 0
 
 
+def _waves(size: ModelConfig) -> int:
+    return min(size.width // size.heads, size.width // 2, MAX_POSITION_DIMS) // 2
+
+
+@torch.no_grad()
+def start_read_out(trial: Trial, read_in: nn.Module, read_out: nn.Module) -> None:
+    """Starts a further read-out of a step as `start_tuned` starts the others."""
+    if isinstance(read_out, nn.Linear):
+        nn.init.zeros_(read_out.weight)
+    if trial.model.tied:
+        _tie(read_in, read_out, trial.model.tied, trial.task.d, 2 * _waves(trial.model))
+
+
 def _linear_layers(layers: nn.Module) -> list[nn.Linear]:
     return [layer for layer in layers.children() if isinstance(layer, nn.Linear)]
 
@@ -74,7 +88,7 @@ def start_tuned(trial: Trial, gpt2: GPT2Model, read_in: nn.Module, read_out: nn.
     """Overwrites fresh weights. A task's own read-ins and read-outs are left, unless linear."""
     size = trial.model
     positions, head = len(gpt2.wpe.weight), size.width // size.heads
-    waves = min(head, size.width // 2, MAX_POSITION_DIMS) // 2
+    waves = _waves(size)
     frequencies = _frequencies(waves, positions, len(trial.shown_steps))
     angles = torch.arange(positions)[:, None] * frequencies
     gpt2.wpe.weight.zero_()

@@ -11,6 +11,7 @@ from cotsweep.config.registry import built_in
 from cotsweep.config.section import Section
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError
+from cotsweep.models.trial import INTERNAL
 from cotsweep.sweep.names import SHAPE
 
 # Fields that are other spellings of a key, and so change with it.
@@ -73,6 +74,8 @@ def _inactive(config: Mapping[str, object]) -> set[str]:
         keys |= set() if task.input_curricula else {"train.grow_dims", "train.grow_rank"}
     if config.get("mode") == "icl":  # no step lies between x and y
         keys |= {"train.noise", "model.shared_steps"}
+    if config.get("mode") != INTERNAL:
+        keys.add("train.fade")
     if config.get("mode") == "cot_2":
         keys.add("model.shared_steps")
     for section in sections:

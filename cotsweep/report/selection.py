@@ -4,8 +4,10 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from cotsweep.models.trial import INTERNAL
 from cotsweep.store import Request, Store, health
 from cotsweep.store.frames import Pair, final_risks, history_of
 from cotsweep.sweep.names import SHAPE
@@ -19,12 +21,14 @@ def pick(
     frame: pd.DataFrame, where: dict[str, object] | None = None, **more: object
 ) -> pd.DataFrame:
     """The rows whose columns have these values, or one of a list of them. There must be some."""
+    kept = np.arange(len(frame))  # the frame is wide, so it is copied only once
     for column, wanted in ((where or {}) | more).items():
         if column in frame:
-            frame = frame[frame[column].isin(wanted if isinstance(wanted, list) else [wanted])]
-        if column not in frame or frame.empty:
+            values = wanted if isinstance(wanted, list) else [wanted]
+            kept = kept[frame[column].take(kept).isin(values).to_numpy(bool)]
+        if column not in frame or not len(kept):
             raise Mismatch(f"no trial has {column} = {wanted}")
-    return frame
+    return frame.take(kept)
 
 
 def levels(frame: pd.DataFrame, column: str, count: int | None = None) -> list[Any]:
@@ -53,7 +57,7 @@ def last_layer(frame: pd.DataFrame) -> pd.DataFrame:
 
 def shown_steps(frame: pd.DataFrame) -> pd.Series:
     """The X of each row's CoT-X: 1 for ICL, and the chain's depth for `cot_io`."""
-    if (frame["mode"] == "cot_i").any():
+    if frame["mode"].isin(["cot_i", INTERNAL]).any():
         raise Mismatch("it is about modes that output their steps, which cot_i does not")
     named = frame["mode"].replace("icl", "cot_1").str.removeprefix("cot_")
     return pd.to_numeric(named, errors="coerce").fillna(frame["task.depth"]).astype(int)
@@ -130,6 +134,6 @@ class Selection:
         owners = {owner for owner, _ in self.stored}
         return history_of(self.store, [t["id"] for t in self.request.models if t["id"] in owners])
 
-    @property
+    @functools.cached_property
     def models(self) -> pd.DataFrame:
         return pick(self.risks, predictor="model")

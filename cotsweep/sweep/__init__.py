@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cotsweep.errors import InputError
-from cotsweep.sweep import document, notes
+from cotsweep.sweep import document, lengths, notes
 from cotsweep.sweep.cells import Cell, cells_of
 from cotsweep.sweep.grids import MAX_TRIALS, Grid
 from cotsweep.sweep.jobs import Job
@@ -73,12 +73,17 @@ def _search(file: SweepFile, options: Sequence[str], fixed: Grid) -> SearchConfi
 
 def _resolved(file: SweepFile, scale: str, overrides: Sequence[str]) -> Sweep:
     of_search = [option for option in overrides if option.strip().startswith("search.")]
-    choices = read_overrides([o for o in overrides if o not in of_search], file.keys)
+    of_length = [option for option in overrides if lengths.OPTION.fullmatch(option)]
+    choices = read_overrides([o for o in overrides if o not in of_search + of_length], file.keys)
     jobs, cells = [], []
     if search := _search(file, of_search, choices):
+        if of_length:
+            raise InputError(
+                f"--set {of_length[0]}: a search takes a number, as in train.steps=800"
+            )
         cells = cells_of(file, search, [point for _, point in grid_points(file, scale, choices)])
     else:
-        jobs = resolve(file, scale, choices)
+        jobs = lengths.with_lengths(resolve(file, scale, choices), of_length)
     examples = [job for cell in cells for job in cell.jobs(cell.example)]
     replaced = notes.replaced_values(file, scale, choices, search.space if search else {})
     return Sweep(

@@ -42,7 +42,8 @@ def _said(section: Section, name: str) -> Any:
     value = getattr(section, name)
     is_lookback = isinstance(section, ModelConfig) and name == "lookback"
     follows = is_lookback and value == min(ModelConfig.lookback, section.config["heads"])
-    return None if name in section.inactive_fields or follows else value
+    is_unused = isinstance(section, TrainConfig) and name == "fade" and not value  # in other modes
+    return None if name in section.inactive_fields or follows or is_unused else value
 
 
 def _varying(trials: Sequence[Trial], prefix: str) -> list[str]:
@@ -50,7 +51,8 @@ def _varying(trials: Sequence[Trial], prefix: str) -> list[str]:
     values = defaultdict(set)
     for section in {getattr(trial, prefix) for trial in trials}:
         for name in section.fields().keys() - {*section.inactive_fields, *DERIVED}:
-            values[name].add(_said(section, name))
+            if (value := _said(section, name)) is not None or name != "fade":
+                values[name].add(value)
     return sorted(name for name, found in values.items() if len(found) > 1)
 
 

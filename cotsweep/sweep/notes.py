@@ -52,8 +52,8 @@ def replaced_values(
     own = [key for key in own if key not in searched]
     if not own or not (overlay or pinned):
         return
-    before = _values(combine(file.layers, file.layers), own)
-    after = _values(grids.with_fixed(combine(file.layers + overlay, file.layers), file.pins), own)
+    before = _values(combine(file.layers), own)
+    after = _values(grids.with_fixed(combine(file.layers + overlay), file.pins), own)
     for key in own:
         if before[key].keys() - after[key].keys() and key not in overridden:
             old, new = (", ".join(map(value_text, values[key])) for values in (before, after))
@@ -75,7 +75,14 @@ def start_labels(jobs: Sequence[Job]) -> dict[str, dict[str, str]]:
 
 
 def about(jobs: Sequence[Job]) -> Iterator[str]:
-    """Notes on arms that start differently, and on curricula that ruin a task's labels."""
+    """Notes on arms that start differently, and on curricula that never end or ruin labels."""
+    trains = (job.trial.train for job in jobs if job.trial.mode != NO_MODEL)
+    if cut := next((train for train in trains if schedule.is_cut_short(train)), None):
+        yield (
+            f"training ends at step {cut.steps:,}, before its curricula do, so the model never "
+            f"trains on whole prompts as they are tested; lower train.curriculum_steps, which is "
+            f"{cut.curriculum_steps:,}"
+        )
     untuned, kinds = start_labels(jobs), defaultdict(set)
     for job in jobs if untuned else ():
         if job.trial.model.init == "tuned":

@@ -17,7 +17,10 @@ from cotsweep.sweep.names import SHAPE
 from cotsweep.system import bundled
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
-FILE_KEYS = ("include", "code", "figure", *LAYER_KEYS, "scales", "pin", "search", "sweeps")
+FILE_KEYS = (
+    *("include", "at_scale", "code", "figure"),
+    *(*LAYER_KEYS, "scales", "pin", "search", "sweeps"),
+)
 MAX_FILES = 200
 
 
@@ -30,6 +33,7 @@ class Layer:
     seeds: Grid
     excludes: list[Grid]
     within: "list[Layer]" = field(default_factory=list)  # the layers that it was written on top of
+    of_scale: bool = False
 
 
 @dataclass
@@ -160,6 +164,15 @@ def _bind_to_task(scale: Layer) -> Layer:
     return replace(scale, fixed=bound(scale.fixed), grids=[bound(grid) for grid in scale.grids])
 
 
+def _fix_scale(sweep: SweepFile, node: Node) -> None:
+    """Takes one scale of the included files for good, so that the machine chooses none."""
+    if (name := node.text("at_scale")) not in sweep.scales:
+        hint = suggestion(name, sweep.scales) if sweep.scales else "they have no scales"
+        node.place.refuse(f"at_scale: the included files have no scale '{name}': {hint}")
+    sweep.layers += sweep.scales[name]
+    sweep.scales = {}
+
+
 class _Reader:
     def __init__(self) -> None:
         self.open_files: list[Path] = []
@@ -229,6 +242,8 @@ class _Reader:
             sweep.figure = included.figure or sweep.figure
             for name, layers in included.scales.items():
                 sweep.scales.setdefault(name, []).extend(layers)
+        if "at_scale" in mapping:
+            _fix_scale(sweep, mapping["at_scale"])
         for item in mapping["code"].items() if "code" in mapping else []:
             sweep.keys = sweep.keys.extended(self._code(item), item.place)
         sweep.layers.append(_layer(mapping, sweep.layers, sweep.keys))
@@ -237,7 +252,8 @@ class _Reader:
         ).items():
             _check_keys(body := node.mapping(f"the scale '{name}'"), LAYER_KEYS)
             earlier = sweep.scales.setdefault(name, [])
-            earlier.append(_bind_to_task(_layer(body, sweep.layers + earlier, sweep.keys)))
+            layer = _layer(body, sweep.layers + earlier, sweep.keys)
+            earlier.append(_bind_to_task(replace(layer, of_scale=True)))
         if "pin" in mapping:
             sweep.pins += read_axes(mapping["pin"], "pin", swept=False, keys=sweep.keys)
         if "search" in mapping:  # an empty one switches an included search off

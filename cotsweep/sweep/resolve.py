@@ -19,11 +19,10 @@ from cotsweep.sweep.keys import SECTIONS
 from cotsweep.sweep.parse import Layer, SweepFile
 
 
-def combine(layers: Iterable[Layer], file_layers: list[Layer]) -> list[Grid]:
+def combine(layers: Iterable[Layer]) -> list[Grid]:
     union: list[Grid] = [[]]
     for layer in layers:
-        is_scale = not any(layer is own for own in file_layers)
-        union = grids.with_fixed(union, layer.fixed, spare_swept=is_scale)
+        union = grids.with_fixed(union, layer.fixed, spare_swept=layer.of_scale)
         union = grids.with_fixed(grids.with_grids(union, layer.grids), layer.seeds)
     return union
 
@@ -47,7 +46,7 @@ def _excluded(excludes: list[Grid], point: Point, kinds: Registry) -> bool:
 
 
 def _check_excludes(layer: Layer, file: SweepFile) -> None:
-    union = combine([*layer.within, layer], file.layers)
+    union = combine([*layer.within, layer])
     grids.check_size(union)
     for exclude in layer.excludes:
         points = (point for grid in union for point in grids.points(grid))
@@ -145,7 +144,7 @@ def grid_points(
 ) -> list[tuple[Grid, Point]]:
     """The values of each combination that the sweep asks for, beside the grid that it is from."""
     layers = [*file.layers, *file.scales.get(scale, [])]
-    union = grids.with_fixed(combine(layers, file.layers), file.pins)
+    union = grids.with_fixed(combine(layers), file.pins)
     for choice in overrides:
         union = grids.narrowed(union, choice)
     grids.check_size(union)

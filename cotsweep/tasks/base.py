@@ -133,6 +133,7 @@ class Chunk:
     settings: EvalConfig
     index: int
     redraw: Callable[[], tuple[int, torch.Generator, torch.Tensor]]  # prompts, generator, scales
+    picked: torch.Tensor | None = None  # which of the functions that `redraw` gives these are
 
     def score(self, probe: str, layer: int, prediction: torch.Tensor) -> Risk:
         """The risk of a prediction [prompts, examples, width] of a layer's output."""

@@ -179,7 +179,7 @@ def _descent_errors(task: ReluMlp, chunk: Chunk) -> tuple[torch.Tensor, torch.Te
 
     x, (drawn, generator, scales) = chunk.true[0].float(), chunk.redraw()
     outputs, shown = (c[1][..., :DESCENT_NEURONS].float() for c in (chunk.true, chunk.shown))
-    true = task.draw_weights(drawn, generator)[0][: len(x), :DESCENT_NEURONS]
+    true = task.draw_weights(drawn, generator)[0][chunk.picked, :DESCENT_NEURONS]
     start = normal(seeded("descent", chunk.settings.stream, chunk.index), drawn, *true.shape[1:])
     # The descent's rate suits N(0, I).
     fitted = descend_on_relu(x / scales.max(), shown / scales.max(), start[: len(x)] * 1e-3)

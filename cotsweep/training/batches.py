@@ -14,7 +14,7 @@ from cotsweep.training import schedule
 class TrainingBatch(NamedTuple):
     inputs: Chain  # the steps that the mode shows, with any training noise
     targets: Chain
-    weights: Tensor  # of each example in the loss
+    weights: Tensor  # in the loss: [examples], or for cot_internal [steps, examples]
 
 
 def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBatch:
@@ -32,4 +32,9 @@ def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBat
         between = [with_noise(part, d, train.noise, generator) for part in targets[1:-1]]
         inputs = [targets[0], *between, targets[-1]]
     weights = torch.arange(1.0, examples + 1, device=device) ** train.late_weight
-    return TrainingBatch(inputs, targets, weights / (weights.sum() * train.batch))
+    weights = weights / (weights.sum() * train.batch)
+    if train.fade:
+        hidden = len(targets) - 2
+        shares = [schedule.step_loss_weight(train, step) / hidden] * hidden
+        weights = weights.new_tensor([*shares, 1])[:, None] * weights
+    return TrainingBatch(inputs, targets, weights)

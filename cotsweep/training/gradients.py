@@ -35,11 +35,13 @@ def weighted_loss(model: ChainModel, inputs: Chain, steps: Chain, weights: Tenso
     """The task's loss, summed over prompts, averaged over steps, and weighted over examples."""
     trial = model.trial
     with torch.autocast(weights.device.type, torch.bfloat16, trial.train.precision == "bf16"):
-        predictions = model(inputs)
+        predictions = model.trained_outputs(inputs)
     losses = [
         model.loss(prediction.float(), steps[role], trial.shown_steps[role]).sum(0)
-        for prediction, role in zip(predictions, model.targets, strict=True)
+        for role, prediction in predictions.items()
     ]
+    if weights.ndim == 2:
+        return (torch.stack(losses) * weights).sum()
     return (torch.stack(losses).mean(0) * weights).sum()
 
 
@@ -48,7 +50,7 @@ def eager_backward(model: ChainModel, batch: TrainingBatch) -> Tensor:
     inputs, targets, weights = batch
     pieces = 1
     if weights.device.type == "cpu":
-        floats = len(inputs[0]) * len(weights) * len(inputs) * model.trial.model.width
+        floats = len(inputs[0]) * weights.shape[-1] * len(inputs) * model.trial.model.width
         # The bf16 kernels tile their own work, and pack the weights anew for each piece.
         is_tiled = model.trial.train.precision == "bf16" and has_bf16()
         pieces = max(1, round(floats / (8 * PIECE_FLOATS if is_tiled else PIECE_FLOATS)))
@@ -72,7 +74,7 @@ def compiled_backward(compiled: LossFunction, model: ChainModel, batch: Training
 
     Attention is causal and the padding weighs nothing, so the gradient is the same.
     """
-    most, examples = model.trial.train.examples + 1, len(batch.weights)
+    most, examples = model.trial.train.examples + 1, batch.weights.shape[-1]
     stride = math.ceil(most / COMPILED_SHAPES)
     padding = min(most, math.ceil(examples / stride) * stride) - examples
     torch.compiler.cudagraph_mark_step_begin()

@@ -1,5 +1,6 @@
 """What changes over training, as pure functions of the step (counted from 0)."""
 
+import dataclasses
 import itertools
 import math
 
@@ -63,6 +64,11 @@ def live_rank(trial: Trial, step: int) -> int:
     return first + int((d - first) * (step - start) / (end - start))
 
 
+def step_loss_weight(train: TrainConfig, step: int) -> float:
+    """cot_internal's loss on the steps, beside 1 for y. It falls linearly to zero."""
+    return max(0.0, 1 - step / (train.fade * train.curriculum_span))
+
+
 def rate_factor(train: TrainConfig, step: int) -> float:
     """Linear warm-up, a plateau, then linear decay towards zero."""
     rising = (step + 1) / train.warmup if train.warmup else 1.0
@@ -112,6 +118,7 @@ def same_until(a: TrainConfig, b: TrainConfig, steps: int) -> bool:
             lengths,
             train.grow_dims * train.curriculum_span,
             train.grow_rank * train.curriculum_span,
+            train.fade * train.curriculum_span,
         )
 
     return steps <= min(undecayed_steps(a), undecayed_steps(b)) and beginning(a) == beginning(b)
@@ -119,5 +126,21 @@ def same_until(a: TrainConfig, b: TrainConfig, steps: int) -> bool:
 
 def branching_step(train: TrainConfig) -> int | None:
     """The last step that a run shares with a longer one; None if its curricula stretch."""
-    in_shares = train.curriculum == "staged" or train.grow_dims or train.grow_rank
+    in_shares = train.curriculum == "staged" or train.grow_dims or train.grow_rank or train.fade
     return None if in_shares and not train.curriculum_steps else undecayed_steps(train)
+
+
+def is_cut_short(train: TrainConfig) -> bool:
+    """Whether training stops before curricula that end at fixed steps do."""
+    staged = train.stage_ends if train.curriculum == "staged" else ()
+    last = max(train.grow_dims, train.grow_rank, train.fade, *staged)
+    return last * train.curriculum_steps >= train.steps
+
+
+def stretched(train: TrainConfig, factor: float) -> TrainConfig:
+    """Training that is `factor` times as long. Curricula shrink only if they would outlast it."""
+    train = dataclasses.replace(train, steps=max(1, round(train.steps * factor)))
+    if factor < 1 and is_cut_short(train):
+        span = max(1, round(train.curriculum_steps * factor))
+        return dataclasses.replace(train, curriculum_steps=span)
+    return train

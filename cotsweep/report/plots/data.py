@@ -5,12 +5,13 @@ With one seed, a band is the 95% interval over prompts. With several, it spans t
 
 import pandas as pd
 
+from cotsweep.models.trial import INTERNAL
 from cotsweep.report.fields import plain_number, varying
 from cotsweep.report.selection import Mismatch
 from cotsweep.sweep.names import value_text
 
 Z = 1.96
-MODE_LABELS = {"icl": "ICL", "cot_i": "CoT-I", "cot_io": "CoT-I/O"}
+MODE_LABELS = {"icl": "ICL", "cot_i": "CoT-I", "cot_io": "CoT-I/O", INTERNAL: "CoT-internal (ours)"}
 
 
 def mode_label(mode: str) -> str:
