@@ -13,8 +13,10 @@ def data(run: Selection) -> pd.DataFrame:
     widest = levels(composed, "task.k")[-1]
     scaled = pick(composed, {"task.k": widest}).assign(ratio=lambda f: f["n"] / f["task.d"])
     rescaled = plots.split("b", scaled, "task.d", f"{{}}, k = {widest}", x="ratio")
+    by_k = plots.by_d_and_k("a", composed)
+    rescaled["color"] = by_k["color"].iloc[-1]  # the same curves as in panel a
     rescaled.loc[rescaled["series"] != rescaled["series"].iloc[0], "dash"] = "dashed"
-    return pd.concat([plots.by_d_and_k("a", composed), rescaled])
+    return pd.concat([by_k, rescaled])
 
 
 def draw(data: pd.DataFrame) -> Figure:

@@ -7,7 +7,7 @@ from cotsweep.cli import draw_alone
 from cotsweep.report import plots
 from cotsweep.report.selection import Selection, levels, pick
 
-RED = plots.COLORS[3]
+BLUE = plots.mode_color("cot_io")
 HALFWAY = 0.35  # a drop goes from a risk of 0.6 to 0.1, and is marked halfway
 DROP = "a layer drops"
 
@@ -20,7 +20,9 @@ def data(run: Selection) -> pd.DataFrame:
     drops = []
     for layer in levels(pick(full, probe="per_layer"), "layer"):
         panel, rows = f"b{layer}", pick(full, layer=layer)
-        own = plots.lines(panel, pick(rows, probe="per_layer"), "all steps true", "step", color=RED)
+        own = plots.lines(
+            panel, pick(rows, probe="per_layer"), "all steps true", "step", color=BLUE
+        )
         filtered = pick(rows, probe="filtered")
         parts += [own, plots.lines(panel, filtered, "other steps random", "step", dash="dotted")]
         drops.append(own[own["risk"] <= HALFWAY].head(1).assign(panel="a", series=DROP))

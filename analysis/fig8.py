@@ -13,6 +13,7 @@ PROMPTS = [
     ("y_random", "random y", "dotted"),
     ("filtered_control", "control: random s too", "dashdot"),
 ]
+COLORS = (plots.mode_color("cot_io"), "0.1", "0.45", "0.65")
 
 
 def data(run: Selection) -> pd.DataFrame:
@@ -21,7 +22,7 @@ def data(run: Selection) -> pd.DataFrame:
     first = pick(run.models, task, layer=1)
     prompts = [
         plots.lines("a", pick(first, probe=probe), label, color=color, dash=dash)
-        for (probe, label, dash), color in zip(PROMPTS, plots.COLORS, strict=False)
+        for (probe, label, dash), color in zip(PROMPTS, COLORS, strict=True)
     ]
     titled = pd.concat(prompts).assign(title="layer 1, d = {}, k = {}".format(*task.values()))
     return pd.concat([titled, plots.by_d_and_k("b", pick(run.models, probe="composed"))])

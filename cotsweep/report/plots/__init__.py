@@ -3,7 +3,7 @@
 from cotsweep.report.plots.data import field_label, lines, mode_label
 from cotsweep.report.plots.draw import bars, curves, panels
 from cotsweep.report.plots.series import bayes, by_d_and_k, by_shown_steps, mean_bars, split
-from cotsweep.report.plots.style import COLORS
+from cotsweep.report.plots.style import COLORS, mode_color
 
 __all__ = [
     "COLORS",
@@ -15,6 +15,7 @@ __all__ = [
     "field_label",
     "lines",
     "mean_bars",
+    "mode_color",
     "mode_label",
     "panels",
     "split",

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from cotsweep.models.trial import INTERNAL
 from cotsweep.report.fields import without_seed
 from cotsweep.report.plots.style import TUNED_NOTE
 from cotsweep.report.selection import Selection
@@ -89,4 +90,7 @@ def caption(run: Selection) -> str:
     starts = _starts(run, models) + start_extras(
         models["model.tied"].any(), models["model.copying"].any()
     )
-    return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{starts}"
+    ours = (
+        " CoT-internal is our addition, not the paper's." if INTERNAL in {*models["mode"]} else ""
+    )
+    return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{starts}{ours}"

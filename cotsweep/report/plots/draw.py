@@ -110,6 +110,17 @@ def bars(axes: Axes, data: pd.DataFrame, panel: str, title: str, xlabel: str) ->
     label_axes(axes, panel, title, xlabel, "mean risk over n")
 
 
+def share_axes(figure: Figure) -> None:
+    """Gives the panels that plot one quantity the same range of it, so that they compare."""
+    alike: dict[tuple[str, str], list[Axes]] = {}
+    for axes in figure.axes:
+        alike.setdefault((axes.get_ylabel(), axes.get_yscale()), []).append(axes)
+    for group in alike.values():
+        lows, highs = zip(*(axes.get_ylim() for axes in group), strict=True)
+        for axes in group:
+            axes.set_ylim(min(lows), max(highs))
+
+
 def _grow_down(figure: Figure, inches: float) -> None:
     height = figure.get_figheight()
     kept = height / (height + inches)

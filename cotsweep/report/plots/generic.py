@@ -12,7 +12,7 @@ from cotsweep.config.settings import EvalConfig
 from cotsweep.report.fields import config_columns, effective, group_keys, varying, with_tied
 from cotsweep.report.plots import draw as drawing
 from cotsweep.report.plots.data import field_label, lines
-from cotsweep.report.plots.style import COLORS, DASHES, MODE_COLORS
+from cotsweep.report.plots.style import COLORS, DASHES, mode_color
 from cotsweep.report.selection import Selection, last_layer, pick
 from cotsweep.sweep.names import usual_values
 
@@ -41,8 +41,7 @@ def _groups(
 def _questions(frame: pd.DataFrame) -> pd.Series:
     """What each row's evaluation does to the prompts, in words."""
     named, unsaid = {}, {*EvalConfig().identity, "code"}
-    if frame["eval.probes"].nunique() == 1:
-        unsaid.add("probes")
+    unsaid |= {name for name in ("probes", "stratified") if frame[f"eval.{name}"].nunique() == 1}
     for row in frame.drop_duplicates("eval").to_dict("records"):
         settings = EvalConfig(**{name: row[f"eval.{name}"] for name in EvalConfig.fields()})
         asked = [name for name in settings.identity if name not in unsaid]
@@ -83,11 +82,11 @@ def _panel(
     for (predictor, rows), (color, dash) in zip(_own(shared), itertools.cycle(BASELINE_LOOKS)):
         yield lines(letter, rows, predictor, color=color, dash=dash)
     by_mode = within[:1] in ([], ["mode"]) and len(curves) == panel["mode"].nunique()
-    by_mode = by_mode and {*panel["mode"]} <= MODE_COLORS.keys()
+    by_mode = by_mode and trained
     looks = itertools.cycle(itertools.product(list(DASHES)[:2], COLORS))
     for (label, rows), (dash, color) in zip(curves, looks, strict=False):
         mode = rows["mode"].iloc[0]
-        label, color = label or field_label("mode", mode), MODE_COLORS[mode] if by_mode else color
+        label, color = label or field_label("mode", mode), mode_color(mode) if by_mode else color
         yield lines(letter, rows, label, color=color, dash=dash)
         if trained and shared.empty:  # each curve may have a task, and so baselines, of its own
             own = zip(_own(_baselines(run, rows)), itertools.cycle(["dashdot", "dotted"]))

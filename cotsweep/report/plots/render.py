@@ -55,7 +55,7 @@ def _render_risks(run: Selection) -> tuple[str, str]:
             module, data = generic, generic.data(sound)
             misfit = f"{run.request.figure} does not fit this sweep ({mismatch})"
             notes.append(f"{misfit}, so a general plot is drawn")
-        figure = module.draw(data)
+        draw.share_axes(figure := module.draw(data))
     draw.stamp(figure, caption(sound), warning)
     numbers = data.assign(note=warning) if warning else data
     return save(run.store, run.request.slug, figure, numbers), " ".join(notes)

@@ -3,15 +3,16 @@
 import pandas as pd
 
 from cotsweep.report.plots.data import field_label, lines, mean_over_n, mode_label
-from cotsweep.report.plots.style import COLORS, MODE_COLORS
+from cotsweep.report.plots.style import MODE_COLORS, mode_color, ramp
 from cotsweep.report.selection import Selection, levels, pick, shown_steps
 
 
 def _with_colors(frame: pd.DataFrame, column: str) -> list[tuple[object, str]]:
     values = levels(frame, column)
-    if column == "mode" and set(values) <= MODE_COLORS.keys():
-        return [(mode, color) for mode, color in MODE_COLORS.items() if mode in values]
-    return [(value, COLORS[index % len(COLORS)]) for index, value in enumerate(values)]
+    if column == "mode":
+        modes = dict.fromkeys([*MODE_COLORS, *values])
+        return [(mode, mode_color(mode)) for mode in modes if mode in values]
+    return list(zip(values, ramp(len(values)), strict=True))
 
 
 def split(
@@ -68,8 +69,8 @@ def mean_bars(panel: str, run: Selection, column: str) -> pd.DataFrame:
 
 def by_shown_steps(panel: str, frame: pd.DataFrame, x: str = "n") -> pd.DataFrame:
     """ICL and each CoT-X, by the number of steps that they show."""
-    counts = shown_steps(frame)
-    return pd.concat(
-        lines(panel, frame[counts == count], f"CoT-{count}" if count > 1 else "ICL", x, color=color)
-        for count, color in zip(sorted(counts.unique()), COLORS, strict=False)
-    )
+    parts = []
+    for count, rows in frame.groupby(shown_steps(frame).to_numpy()):
+        label = "ICL" if count == 1 else f"CoT-{count}"
+        parts.append(lines(panel, rows, label, x, color=mode_color(rows["mode"].iloc[0])))
+    return pd.concat(parts)

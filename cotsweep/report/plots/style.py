@@ -6,13 +6,28 @@ from contextlib import contextmanager
 import matplotlib
 import seaborn
 
-# The paper's colours: blue, orange and green for the modes, and for ascending sizes.
 COLORS = seaborn.color_palette("tab10").as_hex()
-MODE_COLORS = {"cot_io": COLORS[0], "cot_i": COLORS[1], "icl": COLORS[2]}
+# The paper's blue, orange and green for its three modes.
+MODE_COLORS = {
+    **{"cot_io": COLORS[0], "cot_i": COLORS[1], "icl": COLORS[2], "cot_internal": COLORS[5]},
+    **{"cot_2": COLORS[3], "cot_3": COLORS[4]},
+}
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":", "dashdot": "-."}
 PANEL_INCHES = (3.7, 3.0)
 TUNED_NOTE = " Tuned start with look-back heads."  # in the caption of such a model
 N_LABEL, RISK_LABEL = "in-context examples n", "risk"
+
+
+def mode_color(mode: str) -> str:
+    """The same in every figure. CoT-X of a greater X takes one of the remaining colours."""
+    spare = COLORS[len(MODE_COLORS) :]
+    return MODE_COLORS.get(mode) or spare[sum(mode.encode()) % len(spare)]
+
+
+def ramp(count: int) -> list[str]:
+    """Light to dark, for ascending values such as k. No mode has one of these colours."""
+    shades = seaborn.blend_palette(["#e9a93c", "#c2386c", "#2b1a5e"], max(2, count)).as_hex()
+    return list(shades[-count:])
 
 
 @contextmanager
