@@ -1,19 +1,25 @@
 """Each claim against made-up curves: a world in which all hold, and for each a flaw in it."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from cotsweep.config.settings import BLOCKS
+from cotsweep.models.trial import baseline_id
 from cotsweep.report import claims
+from cotsweep.report.claims import convergence
 from cotsweep.report.claims.evidence import Evidence
-from cotsweep.report.claims.verdicts import Measure
+from cotsweep.report.claims.statistics import examples_needed, smoothed
+from cotsweep.report.claims.verdicts import Check, Measure
 from cotsweep.report.selection import Selection
-from cotsweep.store import Request
+from cotsweep.store import Request, Store
 from cotsweep.sweep import load_sweeps
-from cotsweep.sweep.names import flat_config
+from cotsweep.sweep.names import SHAPE, flat_config
 
 STEPS = np.linspace(0, 500_000, 101)
+READ = ("mode", "seed", "task.", "train.steps", *SHAPE)
 
 
 def mlp_curves(trial, flaw):
@@ -36,6 +42,8 @@ def mlp_curves(trial, flaw):
         )
         return
     yield "model", "composed", 2, composed + floor[trial.mode]
+    if trial.mode == "cot_i":
+        yield "model", "blind", 2, (composed + floor["cot_i"]) * (1.05 if flaw == "blind" else 2)
     if trial.mode == "cot_io":
         for probe, curve in {
             "per_layer": first,
@@ -45,6 +53,10 @@ def mlp_curves(trial, flaw):
         }.items():
             yield "model", probe, 1, curve
         yield "model", "per_layer", 2, second
+        limit = np.exp(-2 * n / (16 if flaw == "bayes" and k == 64 else k))
+        yield "bayes", "per_layer", 1, np.exp(-n / d)
+        yield "bayes", "per_layer", 2, limit
+        yield "bayes", "composed", 2, np.maximum(np.exp(-n / d), limit)
         yield "least_squares", "per_layer", 2, np.exp(-2 * n / (k if flaw == 17 else min(k, 32)))
 
 
@@ -61,6 +73,7 @@ def linear_curves(trial, flaw):
     )
     for layer in range(1, 7) if trial.mode == "cot_io" else ():
         yield "model", "per_layer", layer, n == 0
+        yield "bayes", "per_layer", layer, (n == 0) * (0.5 if flaw == "pool" else 0.75)
         yield "model", "filtered_control", layer, 1 + 0 * n
 
 
@@ -72,18 +85,21 @@ def linear_history(trial, flaw):
             yield "model", probe, layer, 0.75 * ((1e5 if layer == 1 or flaw == 13 else 5e4) > STEPS)
 
 
-def world(figure, flaws):
-    """A figure's tables with one seed for each flaw."""
-    risks, history = [], []
+@functools.cache
+def tables(figure, flaws):
+    risks, history, tasks = [], [], {}
     for seed, flaw in enumerate(flaws):
         for job in load_sweeps([figure], "paper", [f"seed={seed}"])[0].jobs:
             trial, linear = job.trial, job.trial.task.kind == "deep_linear"
             config = {
                 k: v for k, v in flat_config(trial.config).items() if not isinstance(v, tuple)
             }
+            config = {k: v for k, v in config.items() if k.startswith(READ)}  # wide frames are slow
             config |= {"trial": job.id, "model.size": trial.model.size, "eval.prompts": 10_000}
+            tasks[job.id] = baseline_id(trial.task)
             for *key, risk in (linear_curves if linear else mlp_curves)(trial, flaw):
                 labels = dict(zip(("predictor", "probe", "layer"), key, strict=True)) | config
+                labels |= {"trial": tasks[job.id], "seed": 0} if key[0] == "bayes" else {}
                 risks.append(
                     pd.DataFrame({"n": np.arange(len(risk)), "risk": risk * 1.0, **labels})
                 )
@@ -93,13 +109,17 @@ def world(figure, flaws):
                     pd.DataFrame({"n": 1, "step": STEPS, "risk": risk, "stderr": 1e-4, **labels})
                 )
     rows = pd.concat(risks, ignore_index=True)
-    listed = [
-        {"id": trial, "name": trial, "evals": ["e"], "baselines": "b"}
-        for trial in rows["trial"].unique()
-    ]
-    run = Selection(None, Request(figure, figure, "paper", [], figure, 0, listed))
+    rows = rows.drop_duplicates(["trial", "predictor", "probe", "layer", "n"])
+    return rows, pd.concat(history) if history else None, tasks
+
+
+def world(figure, flaws, scale="paper"):
+    """A figure's tables with one seed for each flaw."""
+    rows, history, tasks = tables(figure, tuple(flaws))
+    listed = [{"id": t, "name": t, "evals": ["e"], "baselines": b} for t, b in tasks.items()]
+    run = Selection(None, Request(figure, figure, scale, [], figure, 0, listed))
     run.stored, run.diverged = run.request.wanted(), set()
-    run.risks, run.history = rows, pd.concat(history) if history else None
+    run.risks, run.history = rows.copy(), history
     run.blocks = rows.merge(pd.DataFrame({"block": range(BLOCKS)}), how="cross")
     return run
 
@@ -115,16 +135,114 @@ def test_each_claim_can_hold_fail_be_inconclusive_and_be_not_run(claim):
     assert claims.judge_one(claim, {}).verdict == "not run"
 
 
-@pytest.mark.parametrize(
-    ("column", "value", "reason"),
-    [("risk", 1.0, "has not learned"), ("train.steps", 7, "different numbers of steps")],
-)
-def test_models_that_cannot_be_compared_decide_nothing(column, value, reason):
+def test_models_that_cannot_be_compared_decide_nothing():
     run = world("fig3", [None])
-    run.risks.loc[run.risks["task.k"] == 64, column] = value
+    run.risks.loc[run.risks["task.k"] == 64, "train.steps"] = 7
     finding = claims.judge_one(claims.CLAIMS[2], {"fig3": run})
     assert finding.verdict == "inconclusive"
-    assert reason in finding.reason
+    assert "different numbers of steps" in finding.reason
+
+
+def judged(number, flaw, flaw_at_half):
+    """At a scale that is not the paper's, so that convergence has to be shown."""
+    claim = claims.CLAIMS[number - 1]
+    runs, halves = (
+        {f: world(f, [one], "fast") for f in claim.figures} for one in (flaw, flaw_at_half)
+    )
+    return claims.judge_one(claim, runs, halves)
+
+
+def test_a_verdict_stands_only_if_half_the_training_gives_it_too():
+    pairs = [(None, None), (4, 4), (None, 4), (4, None)]
+    found = [judged(4, *pair).verdict for pair in pairs]
+    assert found == ["holds", "fails", "undertrained", "undertrained"]
+    alone = claims.judge_one(claims.CLAIMS[3], {"fig3": world("fig3", [None], "fast")})
+    assert (alone.verdict, "train.steps/=2" in alone.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("at_half", "now", "verdict"),
+    [
+        (0.1, 0.08, "fails"),
+        (0.1, 0.06, "undertrained"),
+        (0.005, 0.02, "undertrained"),
+        (0.025, 0.005, "holds"),
+    ],
+)
+def test_a_value_that_one_more_doubling_could_carry_across_is_undertrained(at_half, now, verdict):
+    runs = [world("fig3", [None], "fast") for _ in range(2)]
+    for run, distance in zip(runs, (now, at_half), strict=True):
+        run.blocks.loc[run.blocks.eval("predictor == 'model' and `task.k` == 4"), "risk"] += (
+            distance
+        )
+    finding = claims.judge_one(claims.CLAIMS[3], *({"fig3": run} for run in runs))
+    assert finding.verdict == verdict
+    assert finding.checks[0].halved.value == pytest.approx(at_half)
+
+
+def test_a_layer_that_has_learned_only_the_mean_is_on_its_plateau():
+    run = world("fig3", [None], "fast")
+    wide = run.risks.eval("`task.k` == 64 and layer == 1")
+    run.risks.loc[wide & run.risks.eval("predictor == 'bayes'"), "risk"] *= 0.68
+    run.risks.loc[wide & run.risks.eval("predictor == 'model' and n > 0"), "risk"] = 0.6
+    finding = claims.judge_one(claims.CLAIMS[2], {"fig3": run}, {"fig3": run})
+    assert (finding.verdict, finding.reason[:10]) == ("undertrained", "layer 1 of")
+
+
+def test_a_cot_i_model_that_ignores_its_steps_is_undertrained():
+    assert judged(7, None, None).verdict == "holds"
+    finding = judged(7, "blind", "blind")
+    assert (finding.verdict, "does not read" in finding.reason) == ("undertrained", True)
+
+
+def test_a_claim_that_bayes_or_the_scale_cannot_show_is_untestable():
+    finding = judged(3, "bayes", "bayes")
+    assert (finding.verdict, finding.deciding.verdict) == ("untestable", "holds")
+    assert finding.deciding.bayes.value == pytest.approx(1)
+    assert judged(13, "pool", "pool").verdict == "untestable"
+    # Bayes is least squares, yet the claim is that the model falls short of that.
+    finding = judged(17, None, None)
+    assert (finding.verdict, finding.checks[-1].of_limits) == ("holds", True)
+
+
+@pytest.mark.parametrize(
+    ("comparison", "threshold", "low", "high", "effect"),
+    [
+        ("≥", 1.5, 1.2, 1.4, "smaller"),
+        ("≥", 1.5, 0.7, 0.9, "reversed"),
+        ("≤", 0.9, 0.93, 0.97, "smaller"),
+        ("≤", 0.9, 0.98, 1.02, "absent"),
+        ("≤", 0.9, 1.02, 1.04, "reversed"),
+        ("≤", 0.9, 0.5, 0.6, ""),
+    ],
+)
+def test_a_failing_effect_has_its_direction(comparison, threshold, low, high, effect):
+    measure = Measure((low + high) / 2, low, high)
+    assert Check("", measure, comparison, threshold, no_effect=1).effect == effect
+
+
+def test_noise_does_not_solve_a_task_and_smoothing_does_not_move_n_star():
+    n, noise = np.arange(101), np.random.default_rng(0).normal(0, 0.004, (200, 101))
+    flat = 0.056 + np.exp(-n / 5) + noise
+    assert (flat.min(1) <= 0.05).mean() > 0.9
+    assert (smoothed(flat).min(1) <= 0.05).mean() < 0.05
+    for scale in (5, 10, 25):
+        (needed,), _ = examples_needed(np.exp(-n / scale)[None])
+        assert abs(needed - np.ceil(scale * np.log(20))) <= 1
+
+
+def test_the_report_finds_the_models_of_half_the_length(cli, monkeypatch):
+    monkeypatch.setattr("cotsweep.cli.figures.redraw", lambda *_: ([], []))
+    for length in ([], ["--set=train.steps/=2"]):
+        cli("run", "fig3", "--scale=smoke", "--set=eval.probes=composed", *length)
+    runs = [Selection(Store("results"), request) for request in Store("results").requests()]
+    twins = convergence.halved(runs[0])
+    assert twins.stored == runs[1].stored
+    assert {*twins.models["train.steps"]} == {10}
+    assert convergence.halved(runs[1]) is None
+    checks = claims.as_table(claims.judge({"fig3": runs[0]}), "smoke", []).to_pandas()
+    shorter = claims.as_table(claims.judge({"fig3": runs[1]}), "smoke", []).to_pandas()
+    assert list(checks.query("claim == 4")["halved"]) == list(shorter.query("claim == 4")["value"])
 
 
 def test_a_partial_sweep_is_not_judged_and_a_diverged_model_decides_nothing():

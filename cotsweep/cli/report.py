@@ -5,10 +5,20 @@ from collections.abc import Sequence
 from cotsweep.cli import console
 from cotsweep.engine.records import find_records, stale_note
 from cotsweep.report import page
-from cotsweep.report.page import describe
+from cotsweep.report.page import beside, describe, remark
 from cotsweep.store import Store
 
-HEADER = ("#", "verdict", "deciding check", "measured", "interval", "threshold", "")
+HEADER = (
+    "#",
+    "verdict",
+    "deciding check",
+    "measured",
+    "interval",
+    "threshold",
+    "Bayes",
+    "half",
+    "",
+)
 
 
 def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
@@ -18,9 +28,13 @@ def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
     written = page.write(store, requests, [slug for slug in stale if stale[slug]], console.duration)
     for note in filter(None, stale.values()):
         print(f"note: {note}")
-    rows = [(f.claim.number, f.verdict, *describe(f.deciding), f.reason) for f in written.findings]
+    rows = [
+        (f.claim.number, f.verdict, *describe(f.deciding), *beside(f.deciding), remark(f))
+        for f in written.findings
+    ]
     if rows:
-        print(f"Claims at {written.stamp}: {written.tally}\n\n{console.table(HEADER, rows)}\n")
+        print(f"Claims at {written.stamp}: {written.tally}", *written.conditions, sep="\n")
+        print(f"\n{console.table(HEADER, rows)}\n")
     print(f"Report:   {store.files.describe(f'{written.name}.html')}")
     if rows:
         print(f"Verdicts: {store.files.describe(f'claims/{written.name}.parquet')}")

@@ -7,9 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import jinja2
+import pandas as pd
 
+from cotsweep.config.settings import TrainConfig
 from cotsweep.report import claims, formats, tables
-from cotsweep.report.claims.verdicts import Check
+from cotsweep.report.claims.verdicts import FAILS, Check, Measure
+from cotsweep.report.plots.captions import start_extras
 from cotsweep.report.plots.render import render_all
 from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
@@ -17,6 +20,15 @@ from cotsweep.system import bundled
 
 # The page is shared, so it does not take the note with this machine's paths.
 STALE = "Its files were edited after it ran: these are the earlier version's results."
+EFFECTS = {
+    "smaller": "the effect is in the paper's direction, but smaller",
+    "absent": "there is no effect in either direction",
+    "reversed": "the effect is in the other direction",
+}
+SCALES = {
+    "laptop": "The problems and the models are smaller than the paper's.",
+    "fast": "The tasks and the models are the paper's, but the training is not.",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Report:
     name: str  # of its page, and of its file in `claims/`
     stamp: str
     findings: list[claims.Finding]  # only those about a figure that one of the sweeps draws
+    conditions: Sequence[str] = ()
 
     @property
     def tally(self) -> str:
@@ -31,14 +44,54 @@ class Report:
         return ", ".join(f"{count} {verdict}" for verdict, count in counts)
 
 
+def _value(measure: Measure | None) -> str:
+    if measure is None:
+        return ""
+    return "not reached" if math.isnan(measure.value) else f"{measure.value:.3g}"
+
+
 def describe(check: Check | None) -> list[str]:
     """A check's cells: what it measures, the value, its interval, and the threshold."""
     if check is None:
         return [""] * 4
-    measure = check.measure
-    value = "not reached" if math.isnan(measure.value) else f"{measure.value:.3g}"
-    interval = f"{measure.low:.3g} to {measure.high:.3g}"
-    return [check.what, value, interval, f"{check.comparison} {check.threshold:g}"]
+    interval = f"{check.measure.low:.3g} to {check.measure.high:.3g}"
+    return [check.what, _value(check.measure), interval, f"{check.comparison} {check.threshold:g}"]
+
+
+def beside(check: Check | None) -> list[str]:
+    """The cells that put a check's value in context: Bayes, and half the training."""
+    return [_value(check.bayes), _value(check.halved)] if check else ["", ""]
+
+
+def remark(finding: claims.Finding) -> str:
+    """Why a claim has its verdict, where the numbers alone do not say."""
+    fails = finding.verdict == FAILS and finding.deciding
+    return finding.reason or EFFECTS.get(fails.effect if fails else "", "")
+
+
+def conditions(runs: Sequence[Selection]) -> list[str]:
+    """The seeds, the training and the start of the models, which every verdict depends on."""
+    trained = [run.models for run in runs if run.has_curves and run.request.models]
+    if not trained:
+        return []
+    models = pd.concat(rows.drop_duplicates("trial") for rows in trained)
+
+    def listed(column: str) -> str:
+        values = sorted(models[column].unique())
+        return ", ".join(v if isinstance(v, str) else f"{v:,.0f}" for v in values)
+
+    one_seed = ". One seed says nothing about another" if models["seed"].nunique() == 1 else ""
+    training = [listed(f"train.{name}") for name in ("steps", "batch", "optimizer", "precision")]
+    start = "GPT-2's own, as in the paper."
+    if (models["model.init"] == "tuned").any():
+        extras = start_extras(models["model.tied"].any(), models["model.copying"].any())
+        start = f"tuned, which builds in part of what the paper's models learn.{extras}"
+    return [
+        f"Seeds: {listed('seed')}{one_seed}.",
+        "Training: {} steps of {} prompts, with {} in {}.".format(*training)
+        + f" The paper takes {TrainConfig.steps:,} steps of {TrainConfig.batch}, with Adam.",
+        f"Start: {start}",
+    ]
 
 
 def latest_group(requests: Sequence[Request]) -> list[Request]:
@@ -102,12 +155,16 @@ def write(
     findings = claims.judge(judged)
     drawn = {request.figure for request in requests}
     whole = Request("report", "", requests[0].scale, requests[0].overrides, None, 0.0, [])
-    report = Report(whole.slug, whole.stamp, [f for f in findings if drawn & {*f.claim.figures}])
+    shown = [finding for finding in findings if drawn & {*finding.claim.figures}]
+    caveat = [SCALES[whole.scale]] if whole.scale in SCALES else []
+    report = Report(whole.slug, whole.stamp, shown, caveat + conditions([*judged.values()]))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = (bundled.PACKAGE / "report/page.html.jinja").read_text("utf-8")
     page = environment.from_string(template).render(
         report=report,
         describe=describe,
+        beside=beside,
+        remark=remark,
         duration=duration,
         sections=[_section(r, names[r.request.slug], r.request.slug in stale) for r in runs],
         links={f: (run.request.slug, names[run.request.slug]) for f, run in judged.items()},

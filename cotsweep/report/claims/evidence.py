@@ -1,6 +1,9 @@
 """Stored curves with their bootstrap replicates. Row 0 of every array is the estimate itself."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +12,10 @@ from cotsweep.config.settings import BLOCKS
 from cotsweep.report.selection import Mismatch, Selection, pick
 
 REPLICATES = 2000
-LEARNED = 0.8  # a model has learned if its risk at N is at most this share of its risk at n = 0
 FIELDS = {"d": "task.d", "k": "task.k", "size": "model.size", "only_layer": "task.only_layer"}
 
 
+@functools.cache
 def _resampling_weights(count: int, stream: int) -> np.ndarray:
     """Bootstrap weights [replicates + 1, count], alike for all curves so that they stay paired."""
     draws = np.random.default_rng(stream).multinomial(count, np.ones(count) / count, REPLICATES)
@@ -20,7 +23,8 @@ def _resampling_weights(count: int, stream: int) -> np.ndarray:
 
 
 def _as_array(rows: pd.DataFrame, axes: list[str], column: str = "risk") -> np.ndarray:
-    rows = rows.assign(seed=rows["seed"].fillna(0) if "seed" in rows else 0).sort_values(axes)
+    seeds = rows["seed"].fillna(0) if "seed" in rows else 0
+    rows = rows.filter([*axes, column]).assign(seed=seeds).sort_values(axes)
     shape = [rows[axis].nunique() for axis in axes]
     if rows.duplicated(axes).any() or len(rows) != np.prod(shape):
         raise Mismatch("the sweep varies more than the claim is about")
@@ -39,6 +43,7 @@ class Evidence:
     def __init__(self, runs: Mapping[str, Selection]) -> None:
         self.runs = runs
         self.used: dict[str, set[str]] = {figure: set() for figure in runs}
+        self.cannot_show = ""  # why this scale cannot show the claim, if the claim finds a reason
 
     def models(self, figure: str) -> pd.DataFrame:
         """A row for each model."""
@@ -72,17 +77,41 @@ class Evidence:
         shifts = np.append(0, np.random.default_rng(stream).standard_normal(REPLICATES))
         return np.sort(rows["step"].unique()), risk + shifts[:, None, None] * stderr
 
-    def objection(self) -> str:
-        """Why the models that were used cannot decide a claim; empty if they can."""
+    def used_models(self) -> Iterator[tuple[Selection, dict[str, Any], pd.DataFrame]]:
+        """Each model that gave a curve: its run, its entry in the record, and its rows."""
         for figure, trials in self.used.items():
             run = self.runs[figure]
-            composed = pick(run.models, probe="composed", trial=sorted(trials))
-            if composed["train.steps"].nunique() > 1 or composed["eval.prompts"].nunique() > 1:
+            for entry in (entry for entry in run.request.trials if entry["id"] in trials):
+                yield run, entry, pick(run.models, trial=entry["id"]).sort_values("n")
+
+    def objection(self) -> str:
+        """Why the models that were used cannot be compared; empty if they can."""
+        for figure, trials in self.used.items():
+            rows = pick(self.runs[figure].models, trial=sorted(trials))
+            if rows["train.steps"].nunique() > 1 or rows["eval.prompts"].nunique() > 1:
                 return "its models had different numbers of steps or prompts"
-            names = {trial["id"]: trial["name"] for trial in run.request.trials}
-            for trial, rows in composed.sort_values("n").groupby("trial"):
-                if trial in run.diverged:
-                    return f"'{names[trial]}' has diverged"
-                if rows["risk"].iloc[-1] > LEARNED * rows["risk"].iloc[0]:
-                    return f"'{names[trial]}' has not learned"
-        return ""
+        diverged = (entry for run, entry, _ in self.used_models() if entry["id"] in run.diverged)
+        return next((f"'{entry['name']}' has diverged" for entry in diverged), "")
+
+
+class BayesEvidence(Evidence):
+    """Gives the Bayes estimator's curves in place of the models'; NaN where none is stored."""
+
+    def curve(self, figure: str, **where: object) -> np.ndarray:
+        if "predictor" in where:
+            return super().curve(figure, **where)
+        run = self.runs[figure]
+        rows = self._picked(figure, run.risks, where)
+        model = rows.iloc[0]
+        probe = "per_layer" if model.get("task.only_layer", 0) > 0 else model["probe"]
+        # On an MLP, the stored estimator reads steps that ICL does not have.
+        sees_less = model["mode"] == "icl" and model["task.kind"] != "deep_linear"
+        task = next(t["baselines"] for t in run.request.trials if t["id"] == model["trial"])
+        if not (sees_less and probe == "composed"):
+            with contextlib.suppress(Mismatch):
+                limit = {"predictor": "bayes", "probe": probe, "layer": model["layer"]}
+                return super().curve(figure, trial=task, **limit)
+        return np.full((REPLICATES + 1, rows["n"].nunique()), np.nan)
+
+    def one_shot_history(self, figure: str, **where: object) -> tuple[np.ndarray, np.ndarray]:
+        raise Mismatch("the Bayes estimator is not trained")

@@ -14,12 +14,14 @@ from cotsweep.report.claims.evidence import Evidence, over_seeds
 from cotsweep.report.claims.statistics import (
     SOLVED,
     bounded_ratio,
+    examples_needed,
     first_reaching,
     gap,
     largest_difference,
     mean_ratio,
     mean_risk,
     separate_windows,
+    smoothed,
     solved,
 )
 from cotsweep.report.claims.verdicts import Check, Measure
@@ -65,16 +67,17 @@ def _universal_in_k(e: Evidence) -> Checks:
 def _linear_in_d(e: Evidence) -> Checks:
     small, large = levels(e.models("fig2"), "task.d", 2)
     curves = (e.curve("fig2", d=d, k=_ks(e, "fig2")[-1]) for d in (large, small))
-    ratio = bounded_ratio(*(first_reaching(c, SOLVED, np.arange(c.shape[1])) for c in curves))
-    for comparison, threshold in (("≥", 1.5), ("≤", 2.5)):
-        yield Check(f"n* at d = {large} over n* at d = {small}", ratio, comparison, threshold)
+    ratio = bounded_ratio(*map(examples_needed, curves))
+    what = f"n* at d = {large} over n* at d = {small}"
+    yield Check(what, ratio, "≥", 1.5, no_effect=1)
+    yield Check(what, ratio, "≤", 2.5)
 
 
 @claim(3, "fig3", "A k well above d raises the composed risk")
 def _wide_k_costs(e: Evidence) -> Checks:
     _, middle, wide = _ks(e, "fig3")
     ratio = mean_ratio(e.curve("fig3", k=wide), e.curve("fig3", k=middle))
-    yield Check(f"mean risk, k = {wide} over k = {middle}", ratio, "≥", 1.5)
+    yield Check(f"mean risk, k = {wide} over k = {middle}", ratio, "≥", 1.5, no_effect=1)
 
 
 def _layer(e: Evidence, figure: str, layer: int, **where: object) -> np.ndarray:
@@ -92,15 +95,19 @@ def _first_layer_ignores_k(e: Evidence) -> Checks:
 def _second_layer_follows_k(e: Evidence) -> Checks:
     for a, b in pairwise(_ks(e, "fig3")):
         ratio = mean_ratio(_layer(e, "fig3", 2, k=b), _layer(e, "fig3", 2, k=a))
-        yield Check(f"mean risk, k = {b} over k = {a}", ratio, "≥", 1.25)
+        yield Check(f"mean risk, k = {b} over k = {a}", ratio, "≥", 1.25, no_effect=1)
 
 
 @claim(6, "fig3", "The composed risk follows layer 1 for small k, and layer 2 for large k")
 def _composed_follows_a_layer(e: Evidence) -> Checks:
     for k, layer in zip(_ks(e, "fig3"), (1, 1, 2), strict=True):
-        both = e.curve("fig3", k=k), _layer(e, "fig3", layer, k=k)
-        distance = largest_difference(*both, first=2 * _d(e, "fig3"))
+        composed, alone = e.curve("fig3", k=k), _layer(e, "fig3", layer, k=k)
+        distance = largest_difference(smoothed(composed), smoothed(alone), first=2 * _d(e, "fig3"))
         yield Check(f"k = {k}: largest difference from layer {layer}", distance, "≤", 0.03)
+
+
+def _better(what: str, a: np.ndarray, b: np.ndarray) -> Check:
+    return Check(what, mean_ratio(a, b), "≤", 0.9, no_effect=1, of_limits=True)
 
 
 @claim(7, "fig4", "CoT-I/O beats CoT-I, and CoT-I beats ICL, at every model size")
@@ -112,10 +119,8 @@ def _order_of_modes(e: Evidence) -> Checks:
             excess = Measure.of(mean_risk(cot_io) - mean_risk(cot_i))
             yield Check(f"{size}: mean risk, cot_io minus cot_i", excess, "≤", 0.01)
         else:
-            yield Check(
-                f"{size}: mean risk, cot_io over cot_i", mean_ratio(cot_io, cot_i), "≤", 0.9
-            )
-        yield Check(f"{size}: mean risk, cot_i over icl", mean_ratio(cot_i, icl), "≤", 0.9)
+            yield _better(f"{size}: mean risk, cot_io over cot_i", cot_io, cot_i)
+        yield _better(f"{size}: mean risk, cot_i over icl", cot_i, icl)
 
 
 @claim(8, "fig4", "CoT-I needs the largest model, and no size solves ICL")
@@ -132,8 +137,7 @@ def _solved_by_k(e: Evidence) -> Checks:
     ks, d = _ks(e, "fig5"), _d(e, "fig5")
     for k in ks:
         icl, cot_i, cot_io = (e.curve("fig5", k=k, mode=mode) for mode in MODES)
-        needed = first_reaching(cot_io, SOLVED, np.arange(cot_io.shape[1]))
-        yield Check(f"cot_io k = {k}: n*", Measure.of(*needed), "≤", 7 * d)
+        yield Check(f"cot_io k = {k}: n*", Measure.of(*examples_needed(cot_io)), "≤", 7 * d)
         yield solved(f"cot_i k = {k}", cot_i, k == ks[0])
         yield solved(f"icl k = {k}", icl, False)
 
@@ -156,12 +160,12 @@ def _one_shot(e: Evidence) -> Checks:
         )
 
 
-@claim(11, "fig6", "ICL does no more than least squares")
+@claim(11, "fig6", "ICL is level with least squares below n = d")
 def _icl_is_least_squares(e: Evidence) -> Checks:
     d = _d(e, "fig6")
     icl, fitted = e.curve("fig6", mode="icl"), e.curve("fig6", predictor="least_squares")
     distance = largest_difference(icl[:, :d], fitted[:, :d], first=1)
-    yield Check("largest difference for n below d", distance, "≤", 0.1)
+    yield Check("largest difference for n below d", distance, "≤", 0.1, of_limits=True)
 
 
 @claim(12, "fig6", "More steps are learned sooner, and ICL never learns in one shot")
@@ -171,9 +175,8 @@ def _more_steps_sooner(e: Evidence) -> Checks:
         steps, risk = e.one_shot_history("fig6", mode=mode)
         times[name] = tuple(map(over_seeds, first_reaching(risk, 0.1, steps)))
     for more, fewer in pairwise(times):
-        yield Check(
-            f"steps to 0.1, {more} over {fewer}", bounded_ratio(times[more], times[fewer]), "<", 1
-        )
+        ratio = bounded_ratio(times[more], times[fewer])
+        yield Check(f"steps to 0.1, {more} over {fewer}", ratio, "<", 1, no_effect=1)
     lowest = over_seeds(e.one_shot_history("fig6", mode="icl")[1].min(-1))
     yield Check("ICL: lowest risk at n = 1", Measure.of(lowest), ">", 0.1)
 
@@ -188,6 +191,9 @@ def _sudden_drops(e: Evidence) -> Checks:
     to_solve = tuple(map(over_seeds, first_reaching(composed, SOLVED, steps)))
     starts, ends = [], []
     for layer in _layers(e, "fig7"):
+        plateau = e.curve("fig7", predictor="bayes", probe="per_layer", layer=layer)[0, 0]
+        if plateau < 0.6:
+            e.cannot_show = f"a layer's plateau lies at {plateau:.2f}, below the 0.6 of its fall"
         risk = e.one_shot_history("fig7", mode="cot_io", probe="per_layer", layer=layer)[1]
         end = first_reaching(risk, 0.1, steps)
         start = np.where((risk >= 0.6) & (steps < end[0][..., None]), steps, 0).max(-1)
@@ -244,7 +250,8 @@ def _depth_matters(e: Evidence) -> Checks:
         ]
 
     shallow, usual, _ = three_curves("model.layers")
-    yield Check("mean risk, fewest layers over the usual", mean_ratio(shallow, usual), "≥", 1.2)
+    ratio = mean_ratio(shallow, usual)
+    yield Check("mean risk, fewest layers over the usual", ratio, "≥", 1.2, 1, of_limits=True)
     for name in ("heads", "width"):
         change = np.abs(mean_risk(three_curves(f"model.{name}")[2]) - mean_risk(usual))
         yield Check(
@@ -258,4 +265,5 @@ def _like_least_squares(e: Evidence) -> Checks:
         distance = gap(
             _layer(e, "fig11", 2, k=k), _layer(e, "fig11", 2, k=k, predictor="least_squares")
         )
-        yield Check(f"k = {k}: gap to least squares", distance, comparison, 0.03)
+        what = f"k = {k}: gap to least squares"
+        yield Check(what, distance, comparison, 0.03, of_limits=comparison == ">")

@@ -1,11 +1,30 @@
 """What the claims measure, from curves [replicates + 1, n]."""
 
+import functools
+
 import numpy as np
 
 from cotsweep.report.claims.verdicts import Check, Measure
 from cotsweep.report.selection import Mismatch
 
 SOLVED = 0.05
+
+
+@functools.cache
+def _smoother(most: int) -> np.ndarray:
+    n, weights = np.arange(most + 1), np.zeros((most + 1, most + 1))
+    for at in n:
+        near = np.abs(n - at) <= min(most // 16, at // 4)  # narrower where the curve is steep
+        weights[at, near] = np.linalg.pinv(np.vander(n[near] - at, 2, increasing=True))[0]
+    return weights
+
+
+def smoothed(curve: np.ndarray) -> np.ndarray:
+    """A local straight-line fit over about an eighth of the n.
+
+    Each n has queries of its own, so the lowest of 100 raw points lies below the true curve.
+    """
+    return curve @ _smoother(curve.shape[1] - 1).T
 
 
 def mean_risk(curve: np.ndarray) -> np.ndarray:
@@ -31,7 +50,13 @@ def mean_ratio(a: np.ndarray, b: np.ndarray) -> Measure:
 
 
 def solved(name: str, curve: np.ndarray, expected: bool) -> Check:
-    return Check(f"{name}: lowest risk", Measure.of(curve.min(1)), "≤" if expected else ">", SOLVED)
+    lowest, comparison = Measure.of(smoothed(curve).min(1)), "≤" if expected else ">"
+    return Check(f"{name}: lowest risk", lowest, comparison, SOLVED, of_limits=not expected)
+
+
+def examples_needed(curve: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds on n*."""
+    return first_reaching(smoothed(curve), SOLVED, np.arange(curve.shape[1]))
 
 
 def first_reaching(

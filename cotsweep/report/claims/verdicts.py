@@ -1,11 +1,12 @@
 """A measured quantity against a threshold, and what several of them say about a claim."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "fails", "inconclusive", "not run"
+UNTESTABLE, UNDERTRAINED = "untestable", "undertrained"
 COMPARISONS = {"≤": np.less_equal, "<": np.less, "≥": np.greater_equal, ">": np.greater}
 
 
@@ -41,11 +42,41 @@ class Check:
     measure: Measure
     comparison: str
     threshold: float
+    no_effect: float | None = None  # the value if the claimed effect were absent
+    of_limits: bool = False  # it is about where a model falls short, so Bayes need not pass
+    bayes: Measure | None = None  # the same quantity for the Bayes estimator, where that is known
+    halved: Measure | None = None  # and for the same models, trained half as long
 
     @property
     def verdict(self) -> str:
         ends = COMPARISONS[self.comparison]([self.measure.low, self.measure.high], self.threshold)
         return HOLDS if ends.all() else INCONCLUSIVE if ends.any() else FAILS
+
+    @property
+    def is_untestable(self) -> bool:
+        if self.of_limits or self.bayes is None:
+            return False
+        return replace(self, measure=self.bayes).verdict == FAILS
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether one more doubling could cross the threshold, going by the last doubling."""
+        if self.halved is None:
+            return False
+        now, before = self.measure.value, self.halved.value
+        if np.isnan([now, before]).any():
+            return True  # a level that is never reached shows nothing of how near it is
+        passes = COMPARISONS[self.comparison]([now, 2 * now - before], self.threshold)
+        return bool(passes[0] != passes[1])
+
+    @property
+    def effect(self) -> str:
+        """For a failing check of an effect: whether that is only smaller, absent or reversed."""
+        if self.no_effect is None or self.verdict != FAILS:
+            return ""
+        ends = np.array([self.measure.low, self.measure.high]) - self.no_effect
+        as_claimed = ends * (1 if self.comparison in "≥>" else -1)
+        return "smaller" if all(as_claimed > 0) else "reversed" if all(as_claimed < 0) else "absent"
 
     @property
     def margin(self) -> float:
