@@ -8,6 +8,7 @@ grid:
 scales:
   fast:
     set:
+      model.copying: 0.3
       train: &recipe {curriculum: none, late_weight: 0, batch: 32, beta2: 0.99, steps: 30000}
       history: {points: 200, prompts: 256}
   laptop:

@@ -2,6 +2,6 @@
 include: tuned.yaml
 at_scale: fast
 set:
-  train.steps: 1800
+  train.steps: 1500
   eval: {prompts: 1000, probes: [composed]}  # and per_layer; the filtering probes take as long again
 seeds: [0, 1, 2]

@@ -3,37 +3,36 @@
 scales:
   paper: {}  # every default is the paper's value
 
-  fast:  # the paper's sizes, with the rates and the start that recipe-search.yaml found
+  fast:  # the paper's sizes
     set:
-      model: {init: tuned, tied: 0.3, copying: 0.6}
+      model: &start {init: tuned, tied: 0.3}
       train:
-        {optimizer: soap, matrix_lr: 0.003, lr: 0.0015, beta1: 0.87, beta2: 0.99, warmup: 50,
-         decay: 0.5, clip: 1, batch: 16, steps: 3600, curriculum_steps: 1400, grow_dims: 0.3,
-         curriculum: staged, stage_lengths: [0.3, 0.65], stage_ends: [0.6, 1], fade: 1}
+        <<: &recipe
+          {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta2: 0.95, warmup: 50,
+           decay: 0.5, clip: 1, batch: 16, late_weight: 1, grow_dims: 0.2, curriculum: staged,
+           stage_lengths: [0.32, 0.56], stage_ends: [0.6, 1]}
+        matrix_lr: 0.004
+        beta1: 0.87
+        steps: 3000
+        curriculum_steps: 1250
+        grow_dims: 0.33
+        stage_lengths: [0.3, 0.65]
+        stage_ends: [0.62, 1]
       eval: {prompts: 6000, stratified: true}
       history: {points: 5, prompts: 32}
 
-  laptop:  # half the paper's d, k and N. Models this small do better with higher rates, and no copying
+  laptop:  # half the paper's d, k and N
     set:
       task: {d: 5, k: 4}
-      model: {init: tuned, tied: 0.3, size: 3/4/64}
-      train:
-        <<: &small
-          {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta2: 0.95, decay: 0.5,
-           clip: 1, late_weight: 1, grow_dims: 0.2, curriculum: staged, stage_lengths: [0.32, 0.56],
-           stage_ends: [0.6, 1]}
-        examples: 50
-        batch: 16
-        warmup: 50
-        steps: 2000
-        curriculum_steps: 1800
+      model: {<<: *start, size: 3/4/64}
+      train: {<<: *recipe, examples: 50, steps: 2000, curriculum_steps: 1800}
       eval: {prompts: 1500, stratified: true}
       history: {points: 8, prompts: 64}
 
   smoke:
     set:
       task: {d: 3, k: 2}
-      model: {init: tuned, tied: 0.3, size: 2/2/16}
-      train: {<<: *small, examples: 12, batch: 8, warmup: 2, steps: 20, curriculum_steps: 18}
+      model: {<<: *start, size: 2/2/16}
+      train: {<<: *recipe, examples: 12, batch: 8, warmup: 2, steps: 20, curriculum_steps: 18}
       eval: {prompts: 40, stratified: true}
       history: {points: 2, prompts: 20}

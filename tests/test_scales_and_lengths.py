@@ -57,7 +57,7 @@ def test_training_that_ends_within_its_curriculum_is_noted():
     def notes(*options):
         return " ".join(load_sweeps(["headline"], None, options)[0].notes)
 
-    assert "lower train.curriculum_steps, which is 1,400" in notes("train.steps=1400")
+    assert "lower train.curriculum_steps, which is 1,250" in notes("train.steps=1250")
     assert notes() == notes("train.steps/=2") == ""
 
 
