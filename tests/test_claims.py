@@ -8,7 +8,7 @@ import pytest
 
 from cotsweep.config.settings import BLOCKS
 from cotsweep.models.trial import baseline_id
-from cotsweep.report import claims
+from cotsweep.report import claims, page
 from cotsweep.report.claims import convergence
 from cotsweep.report.claims.evidence import Evidence
 from cotsweep.report.claims.statistics import examples_needed, smoothed
@@ -240,6 +240,7 @@ def test_the_report_finds_the_models_of_half_the_length(cli, monkeypatch):
     assert twins.stored == runs[1].stored
     assert {*twins.models["train.steps"]} == {10}
     assert convergence.halved(runs[1]) is None
+    assert page.latest_group([run.request for run in runs]) == [runs[0].request]
     checks = claims.as_table(claims.judge({"fig3": runs[0]}), "smoke", []).to_pandas()
     shorter = claims.as_table(claims.judge({"fig3": runs[1]}), "smoke", []).to_pandas()
     assert list(checks.query("claim == 4")["halved"]) == list(shorter.query("claim == 4")["value"])

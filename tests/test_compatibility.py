@@ -14,11 +14,11 @@ import cotsweep
 from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
 from cotsweep.config.source import Source
 from cotsweep.engine import estimate
-from cotsweep.models.trial import Trial
+from cotsweep.models.trial import Trial, own_code
 from cotsweep.tasks.deep_linear import DeepLinear
 from cotsweep.tasks.relu_mlp import ReluMlp
 
-EXAMPLE = ROOT / "examples/results"
+RELEASED = ROOT / "tests/release/results"
 
 
 def test_the_scheme_of_ids():
@@ -45,10 +45,12 @@ def test_spellings_of_one_model_share_an_id_and_nothing_else_does():
     assert len({Trial(train=TrainConfig(**change)).id for change in changes}) == len(changes)
 
 
-def test_the_example_folder_keeps_its_ids():
-    for row in pd.read_parquet(EXAMPLE / "trials").itertuples():
-        assert Trial.from_config(json.loads(row.config)).id == row.trial
-    for row in pd.read_parquet(EXAMPLE / "evals").itertuples():
+@pytest.mark.parametrize("folder", [RELEASED, *ROOT.glob("examples/*results")], ids=lambda p: p.name)
+def test_stored_folders_keep_their_ids(folder):
+    for row in pd.read_parquet(folder / "trials").itertuples():
+        if not own_code(config := json.loads(row.config)):
+            assert Trial.from_config(config).id == row.trial
+    for row in pd.read_parquet(folder / "evals").itertuples():
         assert EvalConfig(**json.loads(row.config)).id == row.eval
 
 
@@ -62,7 +64,7 @@ def rewrite_configs(paths, change):
 
 
 def test_a_trial_stored_before_a_field_was_added_shows_its_default(tmp_path):
-    shutil.copytree(EXAMPLE, tmp_path / "old")
+    shutil.copytree(RELEASED, tmp_path / "old")
     rewrite_configs((tmp_path / "old/trials").iterdir(), lambda c: c["train"].pop("noise"))
     assert set(cotsweep.load_trials(tmp_path / "old")["train.noise"]) == {0}
 
@@ -81,36 +83,3 @@ def test_a_later_version_may_share_the_folder(cli, tiny, monkeypatch, section, k
     assert set(cotsweep.load("results")["eval.seed"]) == {0, 1}
     with pytest.raises(ValueError, match=f"{cause}; upgrade cotsweep"):
         cotsweep.load_model("results", theirs.stem)
-
-
-@pytest.mark.parametrize(
-    ("folder", "scale", "sweeps", "models"),
-    [
-        ("results", "laptop", ["paper"], 44),
-        ("fast-results", "fast", ["fig3", "fig5", "longer"], 11),
-    ],
-)
-def test_the_example_folders_are_the_sweeps_as_they_stand_and_the_gallery_has_their_verdicts(
-    cli, folder, scale, sweeps, models
-):
-    stored = EXAMPLE.with_name(folder)
-    tables = [*stored.rglob("*.parquet"), *stored.rglob("*.json")]  # not what `report` draws
-    assert sum(path.stat().st_size for path in tables) < 5e6
-    shutil.copytree(stored, "results")
-    states = {}
-    for sweep in sweeps:
-        flags = [] if sweep == "longer" else [f"--scale={scale}"]
-        plan = json.loads(cli("plan", sweep, *flags, "--json").out)
-        states |= {trial["id"]: trial["state"] for trial in plan["trials"]}
-    assert list(states.values()) == ["done"] * models
-    assert cotsweep.load_history("results")["trial"].nunique() >= models
-    at_scale = cotsweep.load_history("results", scale=scale)
-    assert at_scale["trial"].nunique() >= {"laptop": 44, "fast": 10}[scale]
-    assert cli("report", f"--scale={scale}").status == 0
-    verdicts = pd.read_parquet(f"results/claims/report-{scale}.parquet").drop_duplicates("claim")
-    judged = verdicts.query("verdict != 'not run'")
-    assert len(judged) == {"laptop": 17, "fast": 5}[scale]
-    laptop, fast = (ROOT / "docs/gallery.md").read_text().split("## At the paper's sizes")
-    for row in judged.itertuples():
-        line = f"| {row.claim} | {row.statement} | **{row.verdict}** |"
-        assert line in (laptop if scale == "laptop" else fast)

@@ -5,6 +5,7 @@ import pytest
 from cotsweep.config.section import digest
 from cotsweep.errors import InputError
 from cotsweep.sweep import load_sweeps
+from cotsweep.training import schedule
 
 
 def jobs(sweep, *overrides, scale=None):
@@ -36,7 +37,7 @@ def test_a_factor_changes_each_trials_own_length_and_a_curriculum_only_if_it_mus
         return [(train.steps, train.curriculum_steps) for train in trains]
 
     assert lengths("train.steps*=2") == [(200, 80), (800, 80)]
-    assert lengths("train.steps /= 2") == [(50, 40), (200, 80)]
+    assert lengths("train.steps /= 2") == [(50, 45), (200, 80)]
     assert lengths("train.steps/=2", "train.steps*=2") == lengths()
 
 
@@ -53,12 +54,11 @@ def test_the_full_length_goes_on_from_the_half_and_each_keeps_its_record(cli, ti
     assert cli("figures").out.count("Figure:") == 2
 
 
-def test_training_that_ends_within_its_curriculum_is_noted():
-    def notes(*options):
-        return " ".join(load_sweeps(["headline"], None, options)[0].notes)
-
-    assert "lower train.curriculum_steps, which is 1,250" in notes("train.steps=1250")
-    assert notes() == notes("train.steps/=2") == ""
+@pytest.mark.parametrize("steps", [2, 50, 900, 1800, 1801])
+def test_a_shortened_figure_still_ends_on_whole_prompts(steps):
+    trial = jobs("fig4", f"train.steps={steps}", scale="laptop")[0].trial
+    assert schedule.prompt_examples(trial.train, steps - 1) == 51
+    assert schedule.live_dims(trial, steps - 1) == 5
 
 
 def test_base_and_the_recipe_sweep_resolve_to_the_trials_of_the_first_release(write):

@@ -173,7 +173,8 @@ def test_paper_scale_is_the_published_setting():
 
 def test_fast_scale_keeps_the_papers_tasks_and_sizes():
     def problems(scale):
-        return [(t.mode, t.task, t.model.size, t.train.examples) for t in trials("paper", scale)]
+        found = trials("paper", scale)
+        return sorted((t.mode, repr(t.task), t.model.size, t.train.examples) for t in found)
 
     assert problems("fast") == problems("paper")
 

@@ -47,7 +47,7 @@ def _process(plain: bool, placement: Placement) -> Iterator[Ask]:
 
 
 def _trial(scale: str, overrides: list[str]) -> Trial:
-    return load_sweeps(["fig4"], scale, overrides)[0].jobs[0].trial
+    return load_sweeps(["base"], scale, overrides)[0].jobs[0].trial
 
 
 def _curves(contenders: dict[str, Ask]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ SIZES = {"tiny": (3, 2, 64), "small": (6, 4, 128), "standard": (12, 8, 256)}
 AS_WRITTEN = "as-written"  # the scale of a sweep that runs with no overlay
 BLOCKS = 20  # final risks are also kept for this many blocks of prompts
 FADE = 0.6
+FITTED_CURRICULUM = 0.9  # of the steps, for curricula that would outlast the training
 ALWAYS = ("composed", "per_layer")  # the probes that no evaluation leaves out
 # Fields that cotsweep sets, and a sweep file cannot.
 DERIVED_KEYS = ("eval.code", "eval.split", "history.probe", "history.code", "history.split")
@@ -103,6 +104,10 @@ class TrainConfig(Section):
             self.refuse(message, "stage_lengths", "stage_ends")
         if list(self.stage_ends) != sorted(self.stage_ends):
             self.refuse("train.stage_ends must not fall", "stage_ends")
+        staged = self.stage_ends if self.curriculum == "staged" else ()
+        last = max(self.grow_dims, self.grow_rank, self.fade, *staged)
+        if last * self.curriculum_steps >= self.steps:  # or no prompt would be as it is tested
+            self.assign(curriculum_steps=max(1, int(FITTED_CURRICULUM * self.steps)))
 
     @property
     def curriculum_span(self) -> int:

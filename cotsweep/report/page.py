@@ -16,6 +16,7 @@ from cotsweep.report.plots.captions import start_extras
 from cotsweep.report.plots.render import render_all
 from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
+from cotsweep.sweep import lengths
 from cotsweep.system import bundled
 
 # The page is shared, so it does not take the note with this machine's paths.
@@ -97,8 +98,13 @@ def conditions(runs: Sequence[Selection]) -> list[str]:
 def latest_group(requests: Sequence[Request]) -> list[Request]:
     """The records that share the latest one's scale and overrides. Runs with none come first."""
     requests = [request for request in requests if not request.overrides] or requests
-    # A smoke run, or a sweep with no figure of the paper, must not hide a real run.
-    last = max(requests, key=lambda r: (r.scale != "smoke", bool(r.figure), r.time))
+
+    def rank(request: Request) -> tuple[object, ...]:
+        """A smoke run, a sweep with no figure of the paper or a shortened one must hide no other."""
+        is_whole = not lengths.shortens(request.overrides)
+        return request.scale != "smoke", bool(request.figure), is_whole, request.time
+
+    last = max(requests, key=rank)
     return [r for r in requests if r.scale == last.scale and r.has_set(last.overrides)]
 
 

@@ -16,6 +16,10 @@ HALF = "train.steps/=2"
 MAX_FACTOR = 1e6
 
 
+def shortens(options: Sequence[str]) -> bool:
+    return any(match and match[1] == "/" for match in map(OPTION.fullmatch, options))
+
+
 def with_lengths(jobs: list[Job], options: Sequence[str]) -> list[Job]:
     """Multiplies, and then divides. Of two options with one sign, the later wins, as with any."""
     latest = {match[1]: match for match in map(OPTION.fullmatch, options) if match}

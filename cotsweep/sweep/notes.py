@@ -75,14 +75,7 @@ def start_labels(jobs: Sequence[Job]) -> dict[str, dict[str, str]]:
 
 
 def about(jobs: Sequence[Job]) -> Iterator[str]:
-    """Notes on arms that start differently, and on curricula that never end or ruin labels."""
-    trains = (job.trial.train for job in jobs if job.trial.mode != NO_MODEL)
-    if cut := next((train for train in trains if schedule.is_cut_short(train)), None):
-        yield (
-            f"training ends at step {cut.steps:,}, before its curricula do, so the model never "
-            f"trains on whole prompts as they are tested; lower train.curriculum_steps, which is "
-            f"{cut.curriculum_steps:,}"
-        )
+    """Notes on arms that start differently, and on curricula that ruin a task's labels."""
     untuned, kinds = start_labels(jobs), defaultdict(set)
     for job in jobs if untuned else ():
         if job.trial.model.init == "tuned":

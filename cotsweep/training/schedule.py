@@ -130,17 +130,6 @@ def branching_step(train: TrainConfig) -> int | None:
     return None if in_shares and not train.curriculum_steps else undecayed_steps(train)
 
 
-def is_cut_short(train: TrainConfig) -> bool:
-    """Whether training stops before curricula that end at fixed steps do."""
-    staged = train.stage_ends if train.curriculum == "staged" else ()
-    last = max(train.grow_dims, train.grow_rank, train.fade, *staged)
-    return last * train.curriculum_steps >= train.steps
-
-
 def stretched(train: TrainConfig, factor: float) -> TrainConfig:
-    """Training that is `factor` times as long. Curricula shrink only if they would outlast it."""
-    train = dataclasses.replace(train, steps=max(1, round(train.steps * factor)))
-    if factor < 1 and is_cut_short(train):
-        span = max(1, round(train.curriculum_steps * factor))
-        return dataclasses.replace(train, curriculum_steps=span)
-    return train
+    """Training that is `factor` times as long."""
+    return dataclasses.replace(train, steps=max(1, round(train.steps * factor)))
