@@ -45,7 +45,9 @@ def test_spellings_of_one_model_share_an_id_and_nothing_else_does():
     assert len({Trial(train=TrainConfig(**change)).id for change in changes}) == len(changes)
 
 
-@pytest.mark.parametrize("folder", [RELEASED, *ROOT.glob("examples/*results")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "folder", [RELEASED, *ROOT.glob("examples/*results")], ids=lambda p: p.name
+)
 def test_stored_folders_keep_their_ids(folder):
     for row in pd.read_parquet(folder / "trials").itertuples():
         if not own_code(config := json.loads(row.config)):

@@ -12,6 +12,7 @@ from helpers import ROOT
 import cotsweep
 from cotsweep.report.plots import generic
 from cotsweep.report.plots.captions import caption
+from cotsweep.report.plots.draw import share_axes
 from cotsweep.report.plots.render import render, script
 from cotsweep.report.selection import Selection
 from cotsweep.store import Store
@@ -149,6 +150,28 @@ def test_titles_name_no_field_that_has_no_effect(cli, tiny):
     cli("run", tiny(idle + "grid: {mode: [icl, cot_io], train.optimizer: [adam, muon]}"))
     titles = set(pd.read_csv("results/figures/sweep.csv")["title"])
     assert titles == {"optimizer = adam", "optimizer = muon"}
+
+
+def test_crowded_titles_leave_out_training_that_goes_with_the_task(cli, tiny):
+    harder = "{task.d: 4, train: {steps: 8, lr: 0.1, clip: 1, beta1: 0.5}}"
+    cli("run", tiny(f"grid: [seed: 0, train.beta1: 0.1, {harder}]"))
+    numbers = pd.read_csv("results/figures/sweep.csv").query("series != 'Bayes limit'")
+    said = " ".join({*numbers["title"], *numbers["series"]})
+    assert [word for word in ("d = 4", "beta1", "steps", "clip") if word in said] == [
+        "d = 4",
+        "beta1",
+    ]
+
+
+def test_a_mode_has_one_colour_in_every_figure_and_compared_panels_one_range(smoke_paper):
+    tables = [script(name).data(run_of(name, smoke_paper)) for name in ("fig4", "fig6")]
+    colours = pd.concat(tables).replace("CoT-6", "CoT-I/O").groupby("series")["color"].unique()
+    modes = colours[colours.index.str.contains("CoT|ICL")]
+    assert (len(modes), {*modes.map(len)}, modes.str[0].nunique()) == (5, {1}, 5)
+    figure = script("fig3").draw(script("fig3").data(run_of("fig3", smoke_paper)))
+    assert len({axes.get_ylim() for axes in figure.axes}) > 1
+    share_axes(figure)
+    assert len({axes.get_ylim() for axes in figure.axes}) == 1
 
 
 def test_a_list_that_only_some_trials_use_tells_those_apart(cli, tiny):

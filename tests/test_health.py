@@ -18,7 +18,7 @@ def store():
 
 
 @pytest.mark.parametrize(
-    "folder", ["tests/release/results", "examples/results", "examples/fast-results"]
+    "folder", ["tests/release/results", "examples/recipe-results", "examples/fast-results"]
 )
 def test_released_folders_have_no_faults(folder):
     assert faults(Store(ROOT / folder)) == []

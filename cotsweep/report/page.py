@@ -100,7 +100,7 @@ def latest_group(requests: Sequence[Request]) -> list[Request]:
     requests = [request for request in requests if not request.overrides] or requests
 
     def rank(request: Request) -> tuple[object, ...]:
-        """A smoke run, a sweep with no figure of the paper or a shortened one must hide no other."""
+        """A smoke run, a sweep without a figure or a shortened one must hide no other."""
         is_whole = not lengths.shortens(request.overrides)
         return request.scale != "smoke", bool(request.figure), is_whole, request.time
 

@@ -14,7 +14,7 @@ from cotsweep.report.plots import draw as drawing
 from cotsweep.report.plots.data import field_label, lines
 from cotsweep.report.plots.style import COLORS, DASHES, mode_color
 from cotsweep.report.selection import Selection, last_layer, pick
-from cotsweep.sweep.names import usual_values
+from cotsweep.sweep.names import MAX_FIELDS_NAMED, usual_values
 
 MAX_PANELS, MAX_CURVES = 12, 20
 TITLE_LETTERS = 48
@@ -94,6 +94,12 @@ def _panel(
                 yield lines(letter, baseline, f"{predictor}, {label}", color=color, dash=style)
 
 
+def _goes_with_task(configs: pd.DataFrame, column: str) -> bool:
+    tasks = group_keys(configs, (c for c in config_columns(configs) if c.startswith("task.")))
+    values = pd.Series(group_keys(configs, [column])[0])
+    return bool(values.nunique() > 1 and values.groupby(tasks).nunique().max() == 1)
+
+
 def _columns(run: Selection, configs: pd.DataFrame) -> list[str]:
     """The fields that tell curves apart, the mode first."""
     plain = {f"eval.{name}" for name in EvalConfig().identity}
@@ -103,6 +109,8 @@ def _columns(run: Selection, configs: pd.DataFrame) -> list[str]:
         fields = (c for c in config_columns(configs) if not c.startswith("eval."))
         found += [c for c in fields if c.partition(".")[2] in named and c not in found]
     found = [c for c in found if c not in {"mode", *with_tied(run.searched)}]
+    if len(found) > MAX_FIELDS_NAMED:  # training that only goes with the task would crowd the title
+        found = [c for c in found if not (c.startswith("train.") and _goes_with_task(configs, c))]
     modes = ["mode"] if configs["mode"].nunique() > 1 else []
     questions = ["question"] if {*configs["question"]} != {TRUE_PROMPTS} else []
     return [*modes, *found, *questions]
