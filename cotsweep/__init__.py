@@ -14,9 +14,13 @@ sys.meta_path.insert(0, EarlierModules())
 _HOMES = {
     "Backbone": "models.backbone",
     "Baseline": "evaluation.base",
+    "Check": "report.claims.verdicts",
     "InputError": "errors",
+    "Metric": "evaluation.base",
     "Probe": "evaluation.base",
     "Task": "tasks.base",
+    "TokenTask": "tasks.tokens",
+    "claim": "report.claims.own",
     "load": "store.frames",
     "load_history": "store.frames",
     "load_model": "engine.worker",
@@ -35,13 +39,17 @@ if TYPE_CHECKING:
     from cotsweep.engine.worker import load_model as load_model
     from cotsweep.errors import InputError as InputError
     from cotsweep.evaluation.base import Baseline as Baseline
+    from cotsweep.evaluation.base import Metric as Metric
     from cotsweep.evaluation.base import Probe as Probe
     from cotsweep.models.backbone import Backbone as Backbone
+    from cotsweep.report.claims.own import claim as claim
+    from cotsweep.report.claims.verdicts import Check as Check
     from cotsweep.store.frames import load as load
     from cotsweep.store.frames import load_history as load_history
     from cotsweep.store.frames import load_samples as load_samples
     from cotsweep.store.frames import load_trials as load_trials
     from cotsweep.tasks.base import Task as Task
+    from cotsweep.tasks.tokens import TokenTask as TokenTask
 
 
 def __getattr__(name: str) -> Any:

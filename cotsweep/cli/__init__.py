@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import cotsweep
 from cotsweep.cli import output
 from cotsweep.errors import InputError, StorageError
+from cotsweep.system import bundled
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "--results": dict(default="results", metavar="DIR_OR_URI", help="the results folder"),
@@ -26,6 +27,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--track": dict(action="append", default=[], choices=["tensorboard", "wandb", "mlflow"]),
     "--no-compile": dict(action="store_false", dest="compile", help="train eagerly on a GPU"),
     "--write": dict(metavar="FILE", help="write the winners as a sweep file"),
+    "--script": dict(type=Path, metavar="FILE", help="draw with this script of your own"),
     "--checkpoints": dict(action="store_true", help="copy the models too"),
     "--yes": dict(action="store_true", help="do it, and not only show it"),
     "--against": dict(metavar="KEY=VALUE", help="add paired differences from these trials"),
@@ -59,8 +61,10 @@ COMMANDS = {
     "status": Command(
         "plan", "show what is done, running, failed or waiting", LISTING, ("SWEEP", "*")
     ),
-    "figures": Command("figures", "redraw figures from Parquet alone", SELECTING, ("NAME", "*")),
-    "report": Command("report", "judge the paper's claims, on one HTML page", SELECTING),
+    "figures": Command(
+        "figures", "redraw figures from Parquet alone", [*SELECTING, "--script"], ("NAME", "*")
+    ),
+    "report": Command("report", "judge the claims, on one HTML page", SELECTING),
     "eval": Command("run", "put new questions to stored models; never trains", RUNNING, SWEEPS),
     "inspect": Command(
         "inspect",
@@ -138,5 +142,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def draw_alone(script: str) -> None:
-    """What running a script of `analysis/` does: `cotsweep figures` for its figure."""
-    sys.exit(main(["figures", Path(script).stem, *sys.argv[1:]]))
+    """What running a script of `analysis/`, or a copy of one, does: `cotsweep figures` with it."""
+    is_copy = Path(script).resolve().parent != bundled.folder("analysis").resolve()
+    sys.exit(
+        main(["figures", f"--script={script}" if is_copy else Path(script).stem, *sys.argv[1:]])
+    )

@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from cotsweep.cli.console import count
 from cotsweep.engine.records import look_up, stale_note
+from cotsweep.errors import InputError
 from cotsweep.report.plots.render import render_all
+from cotsweep.report.scripts import scripts_of
 from cotsweep.report.selection import Selection
 from cotsweep.store import Request, Store
 from cotsweep.store.layout import BadFile
@@ -35,7 +38,9 @@ def _gaps(store: Store, run: Selection) -> tuple[bool, str]:
     return drawable, message
 
 
-def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[str]]:
+def redraw(
+    store: Store, requests: Sequence[Request], script: Path | None = None
+) -> tuple[list[str], list[str]]:
     """The figures' paths, and a message for each sweep whose trials are missing or unreadable."""
     drawn, incomplete = [], []
     for request in requests:
@@ -46,9 +51,9 @@ def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[s
         if not drawable:
             continue
         try:
-            names, note = render_all(run)
+            names, note = render_all(run, script)
             notes = [note, stale_note(store, request)]
-        except BadFile as error:
+        except (BadFile, InputError) as error:
             incomplete.append(f"{request.sweep} is not drawn: {error}")
             continue
         for note in filter(None, notes):
@@ -59,10 +64,27 @@ def redraw(store: Store, requests: Sequence[Request]) -> tuple[list[str], list[s
     return drawn, incomplete
 
 
-def figures(names: Sequence[str], results: str, scale: str | None, overrides: Sequence[str]) -> int:
+def _sweeps_of(script: Path, store: Store) -> list[str]:
+    """What a script draws if no sweep is named: those whose figure it is."""
+    figures = {r.slug: scripts_of(Selection(store, r)).figure for r in store.require().requests()}
+    own = [f"{slug}.json" for slug, f in figures.items() if f and f.resolve() == script.resolve()]
+    if not own and script.stem not in bundled.figure_names():
+        raise InputError(f"name the sweeps for {script.name} to draw; none has it as its figure")
+    return own or [script.stem]
+
+
+def figures(
+    names: Sequence[str],
+    results: str,
+    scale: str | None,
+    overrides: Sequence[str],
+    script: Path | None = None,
+) -> int:
     store = Store(results)
+    names = names or (_sweeps_of(script, store) if script else [])
     chosen, unknown = look_up(store, names, scale, overrides)
-    _, incomplete = redraw(store, sorted(chosen, key=lambda r: bundled.natural_order(r.slug)))
+    chosen.sort(key=lambda request: bundled.natural_order(request.slug))
+    _, incomplete = redraw(store, chosen, script)
     for message in unknown + incomplete:
         print(f"cotsweep: {message}", file=sys.stderr)
     return 2 if unknown or incomplete else 0

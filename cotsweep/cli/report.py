@@ -6,6 +6,8 @@ from cotsweep.cli import console
 from cotsweep.engine.records import find_records, stale_note
 from cotsweep.report import page
 from cotsweep.report.page import beside, describe, remark
+from cotsweep.report.scripts import scripts_of
+from cotsweep.report.selection import Selection
 from cotsweep.store import Store
 
 HEADER = (
@@ -26,7 +28,8 @@ def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
     requests = page.latest_group(find_records(store, [], scale, overrides))
     stale = {request.slug: stale_note(store, request) for request in requests}
     written = page.write(store, requests, [slug for slug in stale if stale[slug]], console.duration)
-    for note in filter(None, stale.values()):
+    problems = (scripts_of(Selection(store, request)).problem for request in requests)
+    for note in filter(None, [*stale.values(), *problems]):
         print(f"note: {note}")
     rows = [
         (f.claim.number, f.verdict, *describe(f.deciding), *beside(f.deciding), remark(f))

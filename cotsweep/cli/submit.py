@@ -39,7 +39,8 @@ def _pack(sweeps: Sequence[str | Path], folder: Path) -> list[str]:
     paths = [Path(os.path.abspath(locate(sweep))) for sweep in sweeps]
     home = bundled.folder("sweeps").resolve()
     own = [path for path in paths if path.resolve().parent != home]
-    reads = {Path(os.path.abspath(file)) for path in own for file in read_sweep(path).reads}
+    needed = (file for sweep in map(read_sweep, own) for file in (*sweep.reads, *sweep.named))
+    reads = {Path(os.path.abspath(file)) for file in needed}
     root = Path(os.path.commonpath([Path.cwd(), *(file.parent for file in reads)]))
     for file in reads:
         (folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The parts that can be added by writing one class: tasks, backbones, probes and baselines.
+"""The parts that can be added by writing one class: tasks, backbones, probes, baselines, metrics.
 
 A part is a subclass with a `kind`. Built-in ones are found in their folders, and a user's in the
 files that a sweep names under `code`.
@@ -25,6 +25,7 @@ FOLDERS = {
     "backbone": "cotsweep.models.backbones",
     "probe": "cotsweep.evaluation.probes",
     "baseline": "cotsweep.evaluation.baselines",
+    "metric": "cotsweep.evaluation.metrics",
 }
 DEFAULT_KINDS = {"task": "relu_mlp", "backbone": "gpt2"}  # of the parts that a trial chooses
 MAY_BE_FIELDS = ("loss", "risk", "baselines")  # users' fields had these names before methods did
@@ -40,6 +41,7 @@ class Part(Section):
 
     kind: ClassVar[str]
     source: ClassVar[Source | None] = None  # the user's file that defines it
+    gives_way: ClassVar[bool] = False  # to a user's part of its kind, which may be the older one
     checks_defaults = True
 
     def __init_subclass__(cls) -> None:
@@ -93,7 +95,8 @@ def kinds_in(source: Source) -> Registry:
         where, taken = f"{source.name}: {part.__name__}", built_in()[part.prefix]
         if taken.get(part.kind) is part:
             continue  # imported, to derive from
-        if part.kind in taken or part.kind in registry[part.prefix]:
+        is_reserved = part.kind in taken and not taken[part.kind].gives_way
+        if is_reserved or part.kind in registry[part.prefix]:
             raise InputError(f"{where}: the kind '{part.kind}' is taken")
         _check_fields(part, where)
         _check_methods(part, source, where)
@@ -101,7 +104,8 @@ def kinds_in(source: Source) -> Registry:
         registry[part.prefix][part.kind] = part
     if not any(registry.values()):
         raise InputError(
-            f"{source.name} defines no cotsweep.Task, Backbone, Probe or Baseline with a `kind`"
+            f"{source.name} defines no cotsweep.Task, Backbone, Probe, Baseline or Metric "
+            "with a `kind`"
         )
     return registry
 

@@ -1,8 +1,9 @@
 """How a model is built, trained and evaluated. Every default is the paper's value."""
 
 import functools
+import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from cotsweep.config.section import Section, digest, setting
 
@@ -13,7 +14,11 @@ FADE = 0.6
 FITTED_CURRICULUM = 0.9  # of the steps, for curricula that would outlast the training
 ALWAYS = ("composed", "per_layer")  # the probes that no evaluation leaves out
 # Fields that cotsweep sets, and a sweep file cannot.
-DERIVED_KEYS = ("eval.code", "eval.split", "history.probe", "history.code", "history.split")
+DERIVED_KEYS = (
+    *(f"eval.{name}" for name in ("code", "split", "task", "pool", "pool_seed")),
+    *(f"history.{name}" for name in ("probe", "code", "split", "pool", "pool_seed")),
+)
+TESTED_TASK = "eval.task."  # before a task's field, it changes that for an evaluation
 
 Split = Literal["test", "validation"]
 
@@ -59,7 +64,7 @@ class TrainConfig(Section):
 
     steps: int = setting(500_000, low=1)
     batch: int = setting(64, low=1)
-    examples: int = setting(100, low=1)  # N: a training prompt holds N + 1
+    examples: int = setting(100, low=0)  # N: a training prompt holds N + 1
     precision: Literal["fp32", "bf16"] = "fp32"
 
     optimizer: Literal["adam", "muon", "soap"] = "adam"
@@ -86,7 +91,14 @@ class TrainConfig(Section):
     # cot_internal's loss on the steps is gone at this share of the steps; 0 stands for FADE.
     fade: float = setting(0.0, low=0, high=1, added=True)
 
+    pool: int = setting(0, low=0, added=True)  # functions to train on; 0 is a new one each prompt
+    pool_seed: int = setting(0, low=0, added=True)
+
     def settle(self) -> None:
+        if not self.pool:
+            self.reset("pool_seed")
+        if not self.examples:
+            self.assign(curriculum="none")
         if self.optimizer == "adam":
             self.reset("matrix_lr")
         if self.position_rate == 1:
@@ -139,13 +151,20 @@ class EvalConfig(Section):
 
     descent_steps: int = setting(0, low=0, added=True)  # of Theorem 1's transformer; 0 is none
 
-    # The hashes of the sweep's files that define probes or baselines.
+    task: tuple[str, ...] = setting((), added=True)  # the task's changed fields, as name=JSON
+    fresh: bool = setting(False, added=True)  # new functions, for a model trained on a pool
+    pool: int = setting(0, low=0, added=True)  # the model's, which baselines may know
+    pool_seed: int = setting(0, low=0, added=True)
+
+    # The hashes of the sweep's files that define probes, baselines or metrics.
     code: tuple[str, ...] = setting((), added=True)
     split: Split = setting("test", added=True)  # a search ranks on prompts that are never reported
 
     def settle(self) -> None:
         if not (self.noise or self.wrong):
             self.reset("at_layer")
+        if not self.pool:
+            self.reset("fresh", "pool_seed")
         if self.probes:
             self.assign(probes=tuple(sorted({*ALWAYS, *self.probes})))
 
@@ -160,7 +179,17 @@ class EvalConfig(Section):
 
     @property
     def perturbed(self) -> bool:
-        return self.corrupts or (self.input_scale, self.input_skew) != (1, 0)
+        is_shifted = (self.input_scale, self.input_skew) != (1, 0)
+        return self.corrupts or is_shifted or self.fresh or bool(self.task)
+
+    @property
+    def on_pool(self) -> bool:
+        return bool(self.pool) and not self.fresh
+
+    @property
+    def task_changes(self) -> dict[str, Any]:
+        pairs = (change.partition("=") for change in self.task)
+        return {name: json.loads(value) for name, _, value in pairs}
 
     @functools.cached_property
     def id(self) -> str:
@@ -182,9 +211,10 @@ class HistoryConfig(Section):
     probe: str = ""  # what a search ranks by, with the `code` and the `split` of its evaluation
     code: tuple[str, ...] = ()
     split: Split = "test"
+    pool: int = 0  # the training's
+    pool_seed: int = 0
 
     @functools.cached_property
     def evaluation(self) -> EvalConfig:
-        return EvalConfig(
-            prompts=self.prompts, examples=self.examples, code=self.code, split=self.split
-        )
+        shared = ("prompts", "examples", "code", "split", "pool", "pool_seed")
+        return EvalConfig(**{name: getattr(self, name) for name in shared})

@@ -42,8 +42,10 @@ class Source:
         """Part of every id, so it must never change. Comments and blank lines do not count."""
         return digest(self.code)
 
-    def run(self) -> types.ModuleType:
+    def run(self, path: Path | None = None) -> types.ModuleType:
         module = types.ModuleType(f"cotsweep_code_{digest([self.name, self.text])}")
+        if path:
+            module.__file__ = str(path)
         sys.modules[module.__name__] = module  # dataclasses look their annotations up here
         linecache.cache[self.name] = (0, None, self.text.splitlines(keepends=True), self.name)
         try:

@@ -55,6 +55,7 @@ def request_for(sweep: Sweep, store: Store) -> Request:
         trials=trials,
         search=sweep.search_record,
         origin=origin,
+        scripts=[script.name for script in sweep.scripts],
         file=sweep.source if origin.place.startswith(origins.BUNDLED) else str(sweep.path),
     )
 

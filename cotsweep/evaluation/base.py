@@ -1,4 +1,4 @@
-"""The interfaces of what an evaluation measures: probes of a model, and baselines for any task."""
+"""The interfaces of what an evaluation measures: probes, baselines and metrics."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cotsweep.config.registry import Part, Registry
 from cotsweep.config.settings import EvalConfig
 from cotsweep.models.trial import Trial
 from cotsweep.system.lazy import torch
-from cotsweep.tasks.base import Chunk, Estimator, Risk, Task
+from cotsweep.tasks.base import Chunk, Estimator, Risk, Task, tested_task
 from cotsweep.tasks.sampling import Chain
 
 if TYPE_CHECKING:
@@ -65,6 +65,30 @@ class Baseline(Part):
         raise NotImplementedError(f"{type(self).__name__} needs estimate(self, chunk)")
 
 
+class Metric(Part):
+    """A score beside the risk, for every probe and baseline. Its `kind` names it in `metric`."""
+
+    prefix = "metric"
+
+    def applies(self, task: Task, step: int) -> bool:
+        """Whether to score this step, an index into the chain. By default, every step."""
+        return True
+
+    def measure(
+        self, prediction: torch.Tensor, target: torch.Tensor, task: Task, step: int
+    ) -> torch.Tensor:
+        """A number for each example, [prompts, examples], whose mean over prompts is stored."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs measure(self, prediction, target, task, step)"
+        )
+
+
+def metrics_for(settings: EvalConfig, registry: Registry) -> list[Metric]:
+    """A user's metric runs only where the evaluation's id holds its code."""
+    parts = registry["metric"].values()
+    return [part() for part in parts if not part.source or part.source.hash in settings.code]
+
+
 def probes_for(trial: Trial, settings: EvalConfig, registry: Registry) -> dict[str, Probe]:
     asked = settings.probes or registry["probe"]
     probes = {kind: probe() for kind, probe in registry["probe"].items() if kind in asked}
@@ -72,6 +96,7 @@ def probes_for(trial: Trial, settings: EvalConfig, registry: Registry) -> dict[s
 
 
 def baselines_for(task: Task, settings: EvalConfig, registry: Registry) -> dict[str, Estimator]:
+    task = tested_task(task, settings)
     general = [baseline() for baseline in registry["baseline"].values()]
     found = {b.kind: b.estimate for b in general if b.applies(task, settings)}
     return found | dict(task.hook("baselines")(settings))

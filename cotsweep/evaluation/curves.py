@@ -1,6 +1,6 @@
 """Risk against n, as evaluations hand it to the results folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ class Curve:
     sums: np.ndarray  # [BLOCKS, n]
     counts: np.ndarray  # [BLOCKS]
     squares: np.ndarray  # [n]
+    metrics: dict[str, "Curve"] = field(default_factory=dict)  # of the same predictions
 
     @classmethod
     def empty(cls, length: int) -> "Curve":
@@ -61,3 +62,16 @@ class Curves(dict[CurveKey, Curve]):
         if key not in self:
             self[key] = Curve.empty(errors.shape[1])
         self[key].add(errors if weights is None else errors * weights[:, None])
+
+    def add_metric(self, key: CurveKey, name: str, values: np.ndarray, weights: np.ndarray) -> None:
+        """Takes a metric [prompts, n] of the predictions whose errors `add` has just taken."""
+        if values.shape != (shape := (len(weights), len(self[key].squares))):
+            raise ValueError(f"the metric {name} must be {list(shape)}, not {list(values.shape)}")
+        if not np.isfinite(values).all():
+            raise FloatingPointError(f"the {key.probe} {name} of {key.predictor} is not finite")
+        self[key].metrics.setdefault(name, Curve.empty(shape[1])).add(values * weights[:, None])
+
+
+def after_first(curve: np.ndarray) -> np.ndarray:
+    """The points [..., n] that a mean over n takes: from n = 1, unless n = 0 is all there is."""
+    return curve[..., 1:] if curve.shape[-1] > 1 else curve

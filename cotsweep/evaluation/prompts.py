@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 from cotsweep.config.settings import EvalConfig
-from cotsweep.tasks.base import Task, draw
+from cotsweep.tasks.base import Task
+from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, seeded, with_noise
 
 CHUNK = 64  # evaluation prompts drawn from one seed; part of what `eval.seed` means
@@ -60,6 +61,13 @@ def chunk_generator(settings: EvalConfig, chunk: int) -> Generator:
     return seeded("eval", settings.stream, chunk * CHUNK)
 
 
+def _draw(
+    task: Task, settings: EvalConfig, prompts: int, examples: int, generator: Generator
+) -> Chain:
+    pool = Pool(settings.pool, settings.pool_seed) if settings.on_pool else None
+    return draw_from(pool, task, prompts, examples, generator, input_scales(task.d, settings))
+
+
 def stratified_pick(y: Tensor, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
     """Picks functions in proportion to how much their y varies, with weights that undo it.
 
@@ -78,16 +86,18 @@ def stratified_pick(y: Tensor, count: int, generator: Generator) -> tuple[Tensor
 
 def samples(task: Task, settings: EvalConfig) -> Iterator[Sample]:
     """Drawn on the CPU, so that every device sees the same prompts."""
-    examples, scales = settings.examples + 1, input_scales(task.d, settings)
+    examples = settings.examples + 1
+    # The spread of y says nothing of a function's size with one example, or in symbols.
+    stratified = settings.stratified and examples > 1 and not task._symbols_of(len(task.layers))
     places = slice(task.layers.start - 1, task.layers.stop)
-    drawn = CHUNK * (CANDIDATES if settings.stratified else 1)
+    drawn = CHUNK * (CANDIDATES if stratified else 1)
     for chunk, first in enumerate(range(0, settings.prompts, CHUNK)):
         length = examples * (2 if settings.shuffle else 1)
-        both = draw(task.whole, drawn, length, chunk_generator(settings, chunk), scales)
+        both = _draw(task.whole, settings, drawn, length, chunk_generator(settings, chunk))
         true, spare = [s[:, :examples] for s in both], [s[:, examples:] for s in both]
         shown = _corrupted(task, true, spare, settings, chunk) if settings.corrupts else true
         picked, weights = torch.arange(CHUNK), torch.ones(CHUNK, dtype=torch.float64)
-        if settings.stratified:
+        if stratified:
             dice = seeded("strata", settings.stream, chunk)
             picked, weights = stratified_pick(true[-1], CHUNK, dice)
         picked, weights = picked[: settings.prompts - first], weights[: settings.prompts - first]
@@ -103,4 +113,4 @@ def evaluation_chunks(task: Task, settings: EvalConfig) -> Iterator[Prompts]:
 def other_functions(task: Task, settings: EvalConfig, chunk: int) -> Chain:
     """Chains that have nothing to do with the chunk's own."""
     generator = seeded("others", settings.stream, chunk)
-    return draw(task, CHUNK, settings.examples + 1, generator, input_scales(task.d, settings))
+    return _draw(task, settings, CHUNK, settings.examples + 1, generator)

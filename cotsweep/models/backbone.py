@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from cotsweep.config.registry import Part
 from cotsweep.config.settings import ModelConfig
@@ -26,6 +27,7 @@ class Backbone(Part):
 
     prefix = "backbone"
     seeds_dropout: ClassVar[bool] = True  # False saves time, if the module draws no random numbers
+    any_length: ClassVar[bool] = False  # True allows longer prompts than it was trained on
 
     def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         """A module from tokens [batch, tokens, width] to outputs of the same shape.
@@ -34,6 +36,12 @@ class Backbone(Part):
         module is called as `forward(tokens, positions, mask)`, or else as `forward(tokens)`.
         """
         raise NotImplementedError(f"{type(self).__name__} needs build(self, gpt2)")
+
+    def check_size(self, size: ModelConfig) -> None:
+        """Raises `ConfigError` for a size that it cannot be built at."""
+
+    def adopt_start(self, module: torch.nn.Module, gpt2: GPT2Model, size: ModelConfig) -> None:
+        """Carries the tuned start from `gpt2` to the built module, if `build` has not kept it."""
 
     def make_decoder(self, module: torch.nn.Module) -> Decoder:
         """How the built module is run. Override it to bring a key-value cache."""
@@ -60,7 +68,8 @@ def _describe(backbone: Backbone, size: ModelConfig) -> ModuleFacts:
             return ModuleFacts(False, True)  # `run` names the fault when it tries the model
     return ModuleFacts(
         own_embeddings=any(isinstance(m, torch.nn.Embedding) for m in {*module.modules()} - given),
-        keeps_start=all(any(torch.equal(old, new) for new in weights) for old in started),
+        keeps_start=type(backbone).adopt_start is not Backbone.adopt_start
+        or all(any(torch.equal(old, new) for new in weights) for old in started),
     )
 
 
@@ -85,9 +94,9 @@ def sized_gpt2(size: ModelConfig, positions: int, vocabulary: int) -> GPT2Config
 class Decoder:
     """Runs any causal module. Its cache is the tokens themselves, which `decode` runs again."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: Callable[..., Any]) -> None:
         self.module = module
-        self.takes_mask = len(inspect.signature(module.forward).parameters) >= 3
+        self.takes_mask = len(inspect.signature(getattr(module, "forward", module)).parameters) >= 3
 
     def frozen(self) -> Decoder:
         """A quicker decoder for the weights as they are now, without gradients; or else itself."""

@@ -59,6 +59,8 @@ class ChainModel(nn.Module):
             gpt2.wte.requires_grad_(False)  # never read: tokens arrive as embeddings
             self.position_table = [gpt2.wpe]  # in a list, to stay out of the state dict
             self.backbone = trial.backbone.build(gpt2)
+            if size.init == "tuned":
+                trial.backbone.adopt_start(self.backbone, gpt2, size)
             if trial.mode == INTERNAL:  # last, so that the backbone starts as in cot_i
                 self.step_read_outs = _step_read_outs(trial, self.read_in, self.names)
         self.net = trial.backbone.make_decoder(self.backbone)
@@ -81,7 +83,7 @@ class ChainModel(nn.Module):
 
     def embed(self, steps: Chain) -> Tensor:
         """[batch, tokens, width], up to the last token at which an output is read."""
-        if steps[0].shape[1] > self.trial.train.examples + 1:
+        if steps[0].shape[1] > self.trial.train.examples + 1 and not self.trial.backbone.any_length:
             raise ValueError(
                 f"the model has positions for {self.trial.train.examples} examples and a query, "
                 f"not for {steps[0].shape[1] - 1}"

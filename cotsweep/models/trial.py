@@ -12,7 +12,7 @@ from cotsweep.config.section import Section, digest
 from cotsweep.config.settings import FADE, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.backbone import Backbone
-from cotsweep.tasks.base import Task
+from cotsweep.tasks.base import Task, step_shapes
 
 MODES = ("icl", "cot_i", "cot_io")  # the paper's
 INTERNAL = "cot_internal"  # ours: cot_i, with a loss on the steps that fades out
@@ -52,7 +52,7 @@ class Trial:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mode", self._plainest_mode())
-        between = [self.task.widths_of_chain[index] for index in self.shown_steps[1:-1]]
+        between = [step_shapes(self.task)[index] for index in self.shown_steps[1:-1]]
         shared = len(set(between)) <= 1 and (self.model.shared_steps or len(between) <= 1)
         if shared != self.model.shared_steps:
             object.__setattr__(self, "model", _with(self.model, shared_steps=shared))
@@ -60,6 +60,9 @@ class Trial:
             object.__setattr__(self, "train", _with(self.train, grow_dims=0.0, grow_rank=0.0))
         if self.train.noise and not between:
             object.__setattr__(self, "train", _with(self.train, noise=0.0))
+        if self.train.noise and any(symbols for _, symbols in between):
+            raise ConfigError("train.noise cannot be added to symbols", "train.noise", "task.kind")
+        self.backbone.check_size(self.model)
         fade = (self.train.fade or FADE) if self.mode == INTERNAL else 0.0
         if fade != self.train.fade:
             object.__setattr__(self, "train", _with(self.train, fade=fade))

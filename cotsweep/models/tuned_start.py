@@ -4,7 +4,10 @@ It builds in the pairing of each output with its input, which otherwise takes mo
 No head starts on the filtering pattern, which is what the probes test for.
 """
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +16,16 @@ from transformers.models.gpt2.modeling_gpt2 import GPT2Attention, GPT2Model
 from cotsweep.config.settings import ModelConfig
 from cotsweep.models.trial import Trial
 
+if TYPE_CHECKING:
+    from transformers import LlamaModel
+
 AMPLITUDE = 0.7  # of the position waves
 FASTEST = 2.5  # radians a token
 MAX_POSITION_DIMS = 16
 LOOKBACK_GAIN = 2.0
 READ_IN_STD = 0.5  # of a token's content, and of its role's bias
+ROTARY_LOGIT = 8.0  # what each wave adds to the logit of the token that a rotary head looks at
+ROTARY_SLOWEST = 0.02  # radians a token; slower waves hardly tell one token from another
 BLOCK_GAIN = 0.6  # GPT-2's 0.02 suits a width near 900; this is the same rule at any width
 
 
@@ -109,3 +117,28 @@ def start_tuned(trial: Trial, gpt2: GPT2Model, read_in: nn.Module, read_out: nn.
         _tie(read_in.get_submodule(name), output, size.tied, trial.task.d, 2 * waves)
     for block in gpt2.h[1:] if size.copying else ():
         _copy(block.attn, size.copying, 2 * waves)
+
+
+@torch.no_grad()
+def start_llama(llama: LlamaModel, gpt2: GPT2Model, size: ModelConfig) -> None:
+    """Gives a Llama the attention of a tuned `gpt2`, with heads that look back by rotation.
+
+    Rotary positions turn queries and keys. So a constant key, and that key turned back as the
+    query, meet best at a fixed distance.
+    """
+    for layer, block in zip(llama.layers, gpt2.h, strict=True):
+        own, weights = layer.self_attn, block.attn.c_attn.weight.chunk(3, dim=1)
+        projections = (own.q_proj, own.k_proj, own.v_proj, own.o_proj)
+        for linear, weight in zip(projections, (*weights, block.attn.c_proj.weight), strict=True):
+            linear.weight.copy_(weight.T)
+        for linear in (layer.mlp.gate_proj, layer.mlp.up_proj):
+            linear.weight.normal_(std=BLOCK_GAIN / math.sqrt(size.width))
+    first, head = llama.layers[0].self_attn, size.width // size.heads
+    frequencies = llama.rotary_emb.inv_freq
+    lengths = math.sqrt(ROTARY_LOGIT * math.sqrt(head)) * (frequencies >= ROTARY_SLOWEST)
+    for index in range(size.lookback):
+        rows = slice(index * head, (index + 1) * head)
+        for linear, turn in ((first.q_proj, -(index + 1)), (first.k_proj, 0)):
+            angles = turn * frequencies
+            linear.weight[rows] = 0
+            linear.bias[rows] = torch.cat([lengths * angles.cos(), lengths * angles.sin()])

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from cotsweep.config.section import read_value
@@ -37,12 +38,18 @@ def _stored(run: Selection) -> Iterator[tuple[int, dict[str, object], Curve]]:
     keys = ["trial", "eval", "predictor"]
     rows = last_layer(rows)
     risks = {key: risk.to_numpy() for key, risk in rows.groupby(keys)["risk"]}
+    metrics: dict[tuple[str, ...], dict[str, np.ndarray]] = defaultdict(dict)
+    for name in run.metrics:
+        own = run.metric(name).merge(rows[[*keys, "probe", "layer", "n"]]).sort_values("n")
+        for group, values in own.groupby(keys)["value"]:
+            metrics[group][name] = values.to_numpy()
     heads = rows.drop_duplicates(keys)
     active = effective(heads)[config_columns(heads)].to_dict("records")
     for row, values in zip(heads.to_dict("records"), active, strict=True):
         trial, evaluation, predictor = key = tuple(row[name] for name in keys)
         fields = {name: plain_number(value) for name, value in values.items() if not pd.isna(value)}
-        curve = Curve(run.store, f"{trial}-{evaluation}", predictor, row["layer"], risks[key])
+        file = f"{trial}-{evaluation}"
+        curve = Curve(run.store, file, predictor, row["layer"], risks[key], metrics[key])
         seed = 0 if pd.isna(row.get("seed")) else int(row["seed"])
         yield seed, {"mode": predictor} | fields, curve
 
@@ -57,7 +64,7 @@ def _eval_words(run: Selection) -> dict[str, list[str]]:
         name, values = key.removeprefix("eval."), rows[key].dropna()
         differs = any(values[values.index.isin(group)].nunique() > 1 for group in groups)
         for evaluation, value in values.items():
-            changes_prompts = name not in (*usual.identity, "probes")
+            changes_prompts = name not in (*usual.identity, "probes", "stratified")
             if value != usual.config.get(name) if changes_prompts else differs:
                 words[evaluation].append(f"{key}={value_text(plain_number(value))}")
     return words

@@ -20,14 +20,17 @@ TIED = {
     "task.widths": ("task.k", "task.depth"),
     **dict.fromkeys(SHAPE, ("model.size",)),
 }
+ECHOES = ("eval.task", "eval.pool", "eval.pool_seed")  # of eval.task.k and the like, and of train's
 # Fields that cotsweep may set by itself, and the sections that it goes by.
 SET_BY = {"model.shared_steps": ("mode", "task"), "train.own_embeddings": ("backbone",)}
 
 
 def config_columns(frame: pd.DataFrame) -> list[str]:
-    """The mode and the dotted fields, without the seed and what describes users' code."""
+    """The mode and the dotted fields, without the seed and what only repeats or describes them."""
     dotted = (name for name in frame if name == "mode" or "." in name)
-    return [name for name in dotted if not name.endswith((".code", ".hooks"))]
+    return [
+        name for name in dotted if not name.endswith((".code", ".hooks")) and name not in ECHOES
+    ]
 
 
 def varying(frame: pd.DataFrame) -> list[str]:

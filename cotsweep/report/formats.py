@@ -23,9 +23,9 @@ LATEX_SIGNS = {
 
 def _risk(row: pd.Series, name: str, sign: str = "") -> str:
     """With enough digits to show the interval."""
-    value, margin = row[name], row[f"{name}_high"] - row[name]
-    if pd.isna(value):
+    if pd.isna(value := row.get(name)):
         return ""
+    margin = row[f"{name}_high"] - value
     size = max(abs(value), margin)
     if size >= 1e4 or 0 < size < 1e-3:
         return f"{value:{sign}.2e} ± {margin:.1e}"
@@ -73,10 +73,12 @@ def cells(frame: pd.DataFrame) -> list[list[str]]:
     titles = {
         name: name.replace("_N", f"_{last}").replace("_", " ")
         for name in frame
-        if re.fullmatch(r"mean_risk|risk_at_(N|\d+)", name)
+        if re.fullmatch(r"mean_.+|.+_at_(N|\d+)", name) and f"{name}_low" in frame
+        if not name.endswith("_diff") and not (last == "0" and name.startswith("mean_"))
     }
     columns |= {title: [_risk(row, name) for row in rows] for name, title in titles.items()}
-    columns["examples needed"] = [_needed(row) for row in rows]
+    if last != "0":  # or there are no examples to count
+        columns["examples needed"] = [_needed(row) for row in rows]
     if "reference" in frame:
         columns["against"] = [_pairing(row) for row in rows]
         for name, title in titles.items():
@@ -91,6 +93,7 @@ def notes(frame: pd.DataFrame) -> list[str]:
     said = []
     if over := ", and ".join(words for kind, words in bases.items() if kind in kinds):
         said.append(f"Intervals are 95% Student-t, {over}.")
+    if over and frame["N"].max() > 0:
         said.append(
             "Mean risk is over n = 1 to N. Examples needed is the first n with a risk of "
             f"{frame['solved'].iloc[0]:g} or less."
@@ -129,7 +132,7 @@ def latex(frame: pd.DataFrame) -> str:
 
     table = [[escaped(cell) for cell in row] for row in cells(frame)]
     header, *body = (line + r" \\" for line in _aligned(table, " & "))
-    columns = "".join("r" if "risk" in name or "needed" in name else "l" for name in table[0])
+    columns = "".join("r" if re.search(r"mean | at |needed", name) else "l" for name in table[0])
     opening = [r"% Needs \usepackage{booktabs}.", *(f"% {note}" for note in notes(frame))]
     rules = [r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*opening, rf"\begin{{tabular}}{{{columns}}}", *rules, r"\end{tabular}"])

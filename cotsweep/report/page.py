@@ -10,7 +10,9 @@ import jinja2
 import pandas as pd
 
 from cotsweep.config.settings import TrainConfig
+from cotsweep.errors import InputError
 from cotsweep.report import claims, formats, tables
+from cotsweep.report.claims.own import judge_own
 from cotsweep.report.claims.verdicts import FAILS, Check, Measure
 from cotsweep.report.plots.captions import start_extras
 from cotsweep.report.plots.render import render_all
@@ -36,8 +38,9 @@ SCALES = {
 class Report:
     name: str  # of its page, and of its file in `claims/`
     stamp: str
-    findings: list[claims.Finding]  # only those about a figure that one of the sweeps draws
+    findings: list[claims.Finding]  # the sweeps' own, and the paper's on the figures they draw
     conditions: Sequence[str] = ()
+    of_paper: bool = True  # whether any of the findings is about the paper
 
     @property
     def tally(self) -> str:
@@ -70,7 +73,7 @@ def remark(finding: claims.Finding) -> str:
     return finding.reason or EFFECTS.get(fails.effect if fails else "", "")
 
 
-def conditions(runs: Sequence[Selection]) -> list[str]:
+def conditions(runs: Sequence[Selection], of_paper: bool = True) -> list[str]:
     """The seeds, the training and the start of the models, which every verdict depends on."""
     trained = [run.models for run in runs if run.has_curves and run.request.models]
     if not trained:
@@ -83,14 +86,16 @@ def conditions(runs: Sequence[Selection]) -> list[str]:
 
     one_seed = ". One seed says nothing about another" if models["seed"].nunique() == 1 else ""
     training = [listed(f"train.{name}") for name in ("steps", "batch", "optimizer", "precision")]
-    start = "GPT-2's own, as in the paper."
+    start = "GPT-2's own, as in the paper." if of_paper else "the backbone's own."
     if (models["model.init"] == "tuned").any():
         extras = start_extras(models["model.tied"].any(), models["model.copying"].any())
-        start = f"tuned, which builds in part of what the paper's models learn.{extras}"
+        whose = "the paper's" if of_paper else "other"
+        start = f"tuned, which builds in part of what {whose} models learn.{extras}"
+    paper = f" The paper takes {TrainConfig.steps:,} steps of {TrainConfig.batch}, with Adam."
     return [
         f"Seeds: {listed('seed')}{one_seed}.",
         "Training: {} steps of {} prompts, with {} in {}.".format(*training)
-        + f" The paper takes {TrainConfig.steps:,} steps of {TrainConfig.batch}, with Adam.",
+        + (paper if of_paper else ""),
         f"Start: {start}",
     ]
 
@@ -119,7 +124,10 @@ def _judged(runs: Sequence[Selection]) -> dict[str, Selection]:
 
 def _section(run: Selection, title: str, stale: bool) -> dict[str, object]:
     has_results = run.has_curves or run.diverged
-    pictures, note = render_all(run) if has_results or run.search else ([], "")
+    try:
+        pictures, note = render_all(run) if has_results or run.search else ([], "")
+    except InputError as error:
+        pictures, note = [], f"Its figure's script fails: {error}"
     rows = tables.frame([run]) if has_results else None
     return {
         "name": title,
@@ -162,8 +170,13 @@ def write(
     drawn = {request.figure for request in requests}
     whole = Request("report", "", requests[0].scale, requests[0].overrides, None, 0.0, [])
     shown = [finding for finding in findings if drawn & {*finding.claim.figures}]
-    caveat = [SCALES[whole.scale]] if whole.scale in SCALES else []
-    report = Report(whole.slug, whole.stamp, shown, caveat + conditions([*judged.values()]))
+    own = judge_own(runs, first_number=len(findings) + 1)
+    judged |= {
+        r.request.slug: r for r in runs if any(r.request.slug in f.claim.figures for f in own)
+    }
+    said = [SCALES[whole.scale]] if shown and whole.scale in SCALES else []
+    said += conditions([*judged.values()], bool(shown))
+    report = Report(whole.slug, whole.stamp, shown + own, said, bool(shown))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = (bundled.PACKAGE / "report/page.html.jinja").read_text("utf-8")
     page = environment.from_string(template).render(
@@ -177,6 +190,7 @@ def write(
         trials=_trials(store, requests, names),
     )
     # The stored table keeps a row for every claim, which programs that read it count on.
-    store.write_table("claims", whole.slug, claims.as_table(findings, whole.scale, whole.overrides))
+    verdicts = claims.as_table(findings + own, whole.scale, whole.overrides)
+    store.write_table("claims", whole.slug, verdicts)
     store.files.write(f"{whole.slug}.html", page.encode())
     return report

@@ -1,13 +1,14 @@
 """The numbers of one table row: means over seeds, paired differences, and their intervals."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cotsweep.report.intervals import half_width
 from cotsweep.store import Store
+from cotsweep.store.schemas import METRIC
 
 Estimate = tuple[float, float, float]  # a value, and the two ends of its 95% interval
 UNKNOWN: Estimate = (math.nan, math.nan, math.nan)
@@ -22,13 +23,18 @@ class Curve:
     predictor: str
     layer: int
     risk: np.ndarray
+    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    column: str = "risk"  # of the stored rows
+
+    def of_metric(self, name: str) -> "Curve":
+        return replace(self, risk=self.metrics[name], column=METRIC + name)
 
     def blocks(self) -> np.ndarray:
         """[blocks of prompts, n]"""
         rows = self.store.read_table("blocks", [self.file]).to_pandas()
         own = (rows["predictor"] == self.predictor) & (rows["layer"] == self.layer)
         rows = rows[own & (rows["probe"] == "composed")]
-        return rows.pivot(index="block", columns="n", values="risk").to_numpy(float)
+        return rows.pivot(index="block", columns="n", values=self.column).to_numpy(float)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cotsweep.errors import InputError
 from cotsweep.models.trial import INTERNAL
 from cotsweep.store import Request, Store, health
-from cotsweep.store.frames import Pair, final_risks, history_of
+from cotsweep.store.frames import Pair, stored_rows
+from cotsweep.store.metrics import stored_metrics, with_metric
 from cotsweep.sweep.names import SHAPE
 
 
@@ -80,6 +82,7 @@ class Selection:
 
     def __init__(self, store: Store, request: Request, left_out: Collection[str] = ()) -> None:
         self.store, self.request, self.left_out = store, request, left_out
+        self._tables: dict[str, pd.DataFrame] = {}
 
     def missing(self) -> list[Pair]:
         contents = self.store.contents()
@@ -121,18 +124,37 @@ class Selection:
         """The fields that a search chose, in which the cells' winners differ."""
         return list(self.search.get("keys", ()))
 
+    def _rows(self, table: str) -> pd.DataFrame:
+        if table not in self._tables:
+            owners = {owner for owner, _ in self.stored}
+            trials = [t["id"] for t in self.request.models if t["id"] in owners]
+            names = trials if table == "history" else map("-".join, self.stored)
+            self._tables[table] = stored_rows(self.store, table, names)
+        return self._tables[table]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of those beside the risk."""
+        return stored_metrics(self._rows("risks"))
+
+    def metric(self, name: str, table: str = "risks") -> pd.DataFrame:
+        """A metric's rows of "risks", "blocks" or "history", with `value` in place of `risk`."""
+        try:
+            return with_metric(self._rows(table), name)
+        except InputError as error:
+            raise Mismatch(str(error)) from None
+
     @functools.cached_property
     def risks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.stored)
+        return with_metric(self._rows("risks"), None)
 
     @functools.cached_property
     def blocks(self) -> pd.DataFrame:
-        return final_risks(self.store, self.stored, "blocks")
+        return with_metric(self._rows("blocks"), None)
 
     @functools.cached_property
     def history(self) -> pd.DataFrame:
-        owners = {owner for owner, _ in self.stored}
-        return history_of(self.store, [t["id"] for t in self.request.models if t["id"] in owners])
+        return with_metric(self._rows("history"), None)
 
     @functools.cached_property
     def models(self) -> pd.DataFrame:

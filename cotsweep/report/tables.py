@@ -10,7 +10,7 @@ from cotsweep.errors import InputError
 from cotsweep.report import formats
 from cotsweep.report.configs import Config, configs_of, matching, references
 from cotsweep.report.fields import varying, without_seed
-from cotsweep.report.scores import UNKNOWN, Estimate, Sample
+from cotsweep.report.scores import UNKNOWN, Curve, Estimate, Sample
 from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
 
@@ -23,13 +23,24 @@ def _columns(name: str, estimate: Estimate) -> Row:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 
-def _risks(sample: Sample | None, at: Sequence[int], suffix: str = "") -> Row:
+def _risks(sample: Sample | None, at: Sequence[int], suffix: str = "", metric: str = "risk") -> Row:
     last = len(sample.mean) - 1 if sample else 0
-    spans = {"mean_risk": (1, last)}
-    spans |= {f"risk_at_{n}": (n, n) for n in at} or {"risk_at_N": (last, last)}
+    spans = {f"mean_{metric}": (min(1, last), last)}
+    spans |= {f"{metric}_at_{n}": (n, n) for n in at} or {f"{metric}_at_N": (last, last)}
     row: Row = {}
     for name, span in spans.items():
         row |= _columns(name + suffix, sample.risk(*span) if sample else UNKNOWN)
+    return row
+
+
+def _metrics(own: Sequence[Curve], at: Sequence[int], minus: Sequence[Curve] = ()) -> Row:
+    """The columns of each metric that all the curves have."""
+    row: Row = {}
+    for name in own[0].metrics if own else ():
+        if all(name in curve.metrics for curve in (*own, *minus)):
+            first, *other = (Sample.of([c.of_metric(name) for c in s]) for s in (own, minus) if s)
+            sample = first.minus(*other) if minus else first
+            row |= _risks(sample, at, "_diff" if minus else "", name)
     return row
 
 
@@ -46,6 +57,7 @@ def _scores(config: Config, at: Sequence[int], solved: float) -> Row:
         **_columns("examples_needed", needed),
         "not_reached": never,
         "solved": solved,
+        **_metrics(list(config.curves.values()), at),
     }
 
 
@@ -53,7 +65,7 @@ def _differences(config: Config, found: Sequence[Config], at: Sequence[int]) -> 
     """The config minus its one reference, on the seeds that both have; or why that cannot be."""
     other = found[0] if len(found) == 1 and config.fields else None
     seeds = sorted(config.curves.keys() & other.curves.keys()) if other else []
-    sample, why_not = None, ""
+    sample, why_not, metrics = None, "", {}
     if not config.fields:
         why_not = "no results"
     elif other is None:
@@ -65,14 +77,15 @@ def _differences(config: Config, found: Sequence[Config], at: Sequence[int]) -> 
     elif len(config.curves[seeds[0]].risk) != len(other.curves[seeds[0]].risk):
         why_not = "another N"
     else:
-        own, theirs = (Sample.of([side.curves[s] for s in seeds]) for side in (config, other))
-        sample = own.minus(theirs)
+        own, theirs = ([side.curves[seed] for seed in seeds] for side in (config, other))
+        sample, metrics = Sample.of(own).minus(Sample.of(theirs)), _metrics(own, at, theirs)
     return {
         "reference": other.name if other else "",
         "unpaired": why_not,
         "paired_seeds": len(seeds) if sample else 0,
         "diff_interval_over": sample.over if sample else "",
         **_risks(sample, at, "_diff"),
+        **metrics,
     }
 
 

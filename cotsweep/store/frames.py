@@ -9,9 +9,10 @@ import pandas as pd
 
 from cotsweep.config.registry import built_in
 from cotsweep.config.section import Section
-from cotsweep.config.settings import EvalConfig, ModelConfig, TrainConfig
+from cotsweep.config.settings import TESTED_TASK, EvalConfig, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, InputError, suggestion
 from cotsweep.store import Contents, Request, Store, layout, origins
+from cotsweep.store.metrics import Metrics, with_metric
 from cotsweep.store.overrides import Given, as_list
 from cotsweep.store.schemas import SCHEMAS
 from cotsweep.sweep.names import SHAPE, flat_config
@@ -51,6 +52,8 @@ def _spread(frame: pd.DataFrame, table: str) -> pd.DataFrame:
         for key, default in (ADDED_FIELDS | _added_to_task(flat.get("task.kind"))).items():
             if key.partition(".")[0] in sections:
                 flat.setdefault(key, default)
+        for name, _, value in (change.partition("=") for change in flat.get("eval.task", ())):
+            flat[TESTED_TASK + name] = json.loads(value)
         if "model" in sections:
             flat["model.size"] = ModelConfig.size_name(*(flat[key] for key in SHAPE))
         configs.append({k: tuple(v) if isinstance(v, list) else v for k, v in flat.items()})
@@ -80,13 +83,19 @@ def _with_configs(store: Store, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.merge(owners, on="trial").merge(evals, on="eval")
 
 
-def final_risks(store: Store, pairs: Iterable[Pair], table: str = "risks") -> pd.DataFrame:
-    rows = store.read_table(table, [f"{owner}-{evaluation}" for owner, evaluation in pairs])
-    return _with_configs(store, rows.to_pandas())
+def stored_rows(store: Store, table: str, names: Iterable[str]) -> pd.DataFrame:
+    """The rows of these files, with their configs, and with each metric's own columns."""
+    return _with_configs(store, store.read_table(table, names).to_pandas())
 
 
-def history_of(store: Store, trials: Iterable[str]) -> pd.DataFrame:
-    return _with_configs(store, store.read_table("history", trials).to_pandas())
+def final_risks(
+    store: Store, pairs: Iterable[Pair], table: str = "risks", metric: Metrics = None
+) -> pd.DataFrame:
+    return with_metric(stored_rows(store, table, map("-".join, pairs)), metric)
+
+
+def history_of(store: Store, trials: Iterable[str], metric: Metrics = None) -> pd.DataFrame:
+    return with_metric(stored_rows(store, "history", trials), metric)
 
 
 def find_requests(
@@ -163,14 +172,15 @@ def load(
     blocks: bool = False,
     perturbed: bool = False,
     checkpoints: bool = False,
+    metric: Metrics = None,
 ) -> pd.DataFrame:
     """The final risks of finished trials and of their tasks' baselines.
 
     `sweep`, `scale` and `set` keep what those runs asked for; `set` is a list or a mapping of
     `--set` options, and an empty one picks the plain run. `blocks` gives the risk of each block of
-    prompts instead, for intervals. `perturbed` adds the evaluations with corrupted steps or
-    shifted inputs, which the `eval.` columns tell apart. `checkpoints` adds those with an
-    `eval.step`.
+    prompts instead, for intervals. `perturbed` adds the evaluations with corrupted steps, shifted
+    inputs or other functions, which the `eval.` columns tell apart. `checkpoints` adds those with
+    an `eval.step`. `metric` names one or several, whose rows have `value` in place of `risk`.
     """
     store = Store(results)
     pairs = _stored_pairs(store, sweep, scale, set)
@@ -185,7 +195,7 @@ def load(
     evals = store.read_table("evals", sorted({pair[1] for pair in pairs})).to_pylist()
     wanted = {row["eval"] for row in evals if is_wanted(row["eval"], row["config"])}
     pairs = [pair for pair in pairs if pair[1] in wanted]
-    return final_risks(store, pairs, "blocks" if blocks else "risks")
+    return final_risks(store, pairs, "blocks" if blocks else "risks", metric)
 
 
 def _stored_trials(
@@ -202,31 +212,35 @@ def load_history(
     scale: str | None = None,
     set: Given | None = None,
     unfinished: bool = False,
+    metric: Metrics = None,
 ) -> pd.DataFrame:
     """The risks and the loss that were recorded during training.
 
     `unfinished` adds the trials that are running, interrupted or pruned, and a search's samples.
+    `metric` is as in `load`.
     """
     store = Store(results).require()
     if not unfinished:
-        return history_of(store, _stored_trials(store, sweep, scale, set))
+        return history_of(store, _stored_trials(store, sweep, scale, set), metric)
     begun, finished = store.names("unfinished"), store.names("trials")
     if sweep or scale or set is not None:
         asked = {owner for run in find_requests(store, sweep, scale, set) for owner in run.owners}
         begun, finished = ([t for t in trials if t in asked] for trials in (begun, finished))
-    parts = [history_of(store, finished)]
+    parts = [stored_rows(store, "history", finished)]
     for trial in (trial for trial in begun if trial not in finished):
         try:
             rows = store.read_file("unfinished", trial).to_pandas()
         except layout.BadFile:
             if not store.has("trials", trial):
                 raise
-            parts.append(history_of(store, [trial]))  # it has just finished
+            parts.append(stored_rows(store, "history", [trial]))  # it has just finished
             continue
         config = _spread(rows[["trial"]].head(1).assign(config=rows["trial_config"][0]), "trials")
         evals = _expanded(store, "evals", sorted(rows["eval"].unique()))
-        parts.append(rows[SCHEMAS["history"].names].merge(config).merge(evals, on="eval"))
-    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        rows = rows.drop(columns=["trial_config", "seconds"])
+        parts.append(rows.merge(config).merge(evals, on="eval"))
+    filled = [part for part in parts if len(part)] or parts
+    return with_metric(pd.concat(filled, ignore_index=True), metric)
 
 
 def samples_of(requests: Iterable[Request]) -> pd.DataFrame:

@@ -114,6 +114,12 @@ def locate(request: Request, files: Files) -> Path | None:
     return next(iter([*in_place, *likely, *unedited]), None)
 
 
+def came_with(request: Request, file: Path, files: Files) -> bool:
+    """Whether a sweep file lies in the results folder and never ran there, so is a stranger's."""
+    is_inside = files.is_local and file.resolve().is_relative_to(Path(files.root).resolve())
+    return is_inside and not (request.origin and request.origin.place == _place(file))
+
+
 def located(request: Request, files: Files) -> Request:
     """The record with its `file`, for commands that are to work from here."""
     if (file := locate(request, files)) is None:

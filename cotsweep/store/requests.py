@@ -50,6 +50,7 @@ class Request:
     search: dict[str, Any] | None = None  # its "trials" are further ids that the sweep uses
     origin: Origin | None = None  # the first release stored none
     variant: str = ""  # tells it from a record that had its name first
+    scripts: list[str] = field(default_factory=list)  # the names of its own figure and claims
     file: str = field(default="", compare=False)  # how to name the sweep from here; not stored
     later: dict[str, object] = field(default_factory=dict, compare=False)  # later versions' fields
 

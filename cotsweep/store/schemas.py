@@ -7,6 +7,8 @@ from cotsweep.system.lazy import pa
 
 FORMAT = 1
 PACKED_FORMAT = 2  # a number of its own, or earlier releases would take the folder for empty
+# A metric is further columns beside `risk` and `stderr`, so that every row is still a risk.
+METRIC, METRIC_STDERR = "metric:", "stderr:"
 
 _CURVE = [
     ("trial", "string"),

@@ -34,6 +34,7 @@ class Sweep:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # to record, by trial
     cells: tuple[Cell, ...] = ()  # of a search. Its `jobs` are empty until the engine adds winners
     search_record: dict[str, Any] | None = None
+    scripts: tuple[Path, ...] = ()  # its own figure and claims
 
 
 def locate(name: str | Path) -> Path:
@@ -98,6 +99,7 @@ def _resolved(file: SweepFile, scale: str, overrides: Sequence[str]) -> Sweep:
         notes=(*replaced, *notes.about(jobs + examples)),
         labels=notes.start_labels(jobs),
         cells=tuple(cells),
+        scripts=tuple(file.scripts),
     )
 
 

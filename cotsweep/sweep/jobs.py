@@ -8,7 +8,8 @@ from cotsweep.config.settings import EvalConfig, HistoryConfig
 from cotsweep.config.source import Source
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.trial import NO_MODEL, Trial, baseline_id
-from cotsweep.tasks.base import Task
+from cotsweep.tasks.base import Task, tested_task
+from cotsweep.tasks.pool import example_draws
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,16 +19,20 @@ class Job:
     trial: Trial
     evals: tuple[EvalConfig, ...]
     history: HistoryConfig = field(default_factory=HistoryConfig)
-    code: tuple[Source, ...] = ()  # the files of the probes and baselines that `evals` name
+    code: tuple[
+        Source, ...
+    ] = ()  # the files of the probes, baselines and metrics that `evals` name
     pause_at: int | None = None  # a step at which to checkpoint and end, for a search to judge
 
     def __post_init__(self) -> None:
         most = self.trial.train.examples
         for settings in self.evals:
-            if settings.examples > most and self.trial.mode != NO_MODEL:
+            too_long = settings.examples > most and not self.trial.backbone.any_length
+            if too_long and self.trial.mode != NO_MODEL:
                 raise ConfigError(
                     f"eval.examples is {settings.examples}, but the model has learned positions "
-                    f"only for prompts of train.examples = {most}",
+                    f"only for prompts of train.examples = {most}; the backbones llama and "
+                    "gpt2_no_positions take longer ones",
                     "eval.examples",
                     "train.examples",
                 )
@@ -39,7 +44,9 @@ class Job:
                 if name not in (known := registry_for(self, settings)["probe"]):
                     message = f"eval.probes cannot hold '{name}': {suggestion(name, known)}"
                     raise ConfigError(message, "eval.probes")
-            self.trial.task.check_eval(settings)
+            tested_task(self.trial.task, settings).check_eval(settings)
+        if self.trial.train.pool and self.trial.task.source:
+            example_draws(self.trial.task)  # refuses a task that cannot have a pool
 
     @property
     def kept_steps(self) -> set[int]:

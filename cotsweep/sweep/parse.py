@@ -18,7 +18,7 @@ from cotsweep.system import bundled
 
 LAYER_KEYS = ("set", "grid", "exclude", "seeds")
 FILE_KEYS = (
-    *("include", "at_scale", "code", "figure"),
+    *("include", "at_scale", "code", "figure", "claims"),
     *(*LAYER_KEYS, "scales", "pin", "search", "sweeps"),
 )
 MAX_FILES = 200
@@ -43,10 +43,20 @@ class SweepFile:
     scales: dict[str, list[Layer]] = field(default_factory=dict)
     pins: Grid = field(default_factory=list)
     search: dict[str, Node] = field(default_factory=dict)  # read once `--set` has had its say
-    figure: str | None = None
+    figure: str | None = None  # a bundled one
+    figure_script: Path | None = None  # or the user's own
+    claims: list[Path] = field(default_factory=list)
     members: "list[SweepFile]" = field(default_factory=list)
     keys: ConfigSchema = field(default_factory=ConfigSchema)
     reads: list[Path] = field(default_factory=list)  # every file that it took to read this one
+    named: list[Path] = field(
+        default_factory=list
+    )  # every script that those name, even if replaced
+
+    @property
+    def scripts(self) -> list[Path]:
+        """Its own figure and claims. They are not `reads`, since no result depends on them."""
+        return list(dict.fromkeys(filter(None, [self.figure_script, *self.claims])))
 
 
 def _check_keys(mapping: dict[str, Node], allowed: tuple[str, ...]) -> None:
@@ -177,6 +187,7 @@ class _Reader:
     def __init__(self) -> None:
         self.open_files: list[Path] = []
         self.reads: list[Path] = []
+        self.scripts: list[Path] = []
 
     def _path(self, written: str) -> Path:
         return self.open_files[-1].parent / os.path.expanduser(written.replace("\\", "/"))
@@ -207,7 +218,7 @@ class _Reader:
             self._collection(path, mapping) if "sweeps" in mapping else self._single(path, mapping)
         )
         self.open_files.pop()
-        sweep.reads = self.reads[first_read:]
+        sweep.reads, sweep.named = self.reads[first_read:], list(self.scripts)
         return sweep
 
     def _code(self, node: Node) -> Registry:
@@ -216,6 +227,23 @@ class _Reader:
             return kinds_in(read_source(self.reads[-1]))
         except InputError as error:
             node.place.refuse(f"code: {error}")
+
+    def _script(self, node: Node, what: str) -> Path:
+        try:
+            read_source(path := self._path(node.text(what)))
+        except InputError as error:
+            node.place.refuse(f"{what}: {error}")
+        self.scripts.append(path)
+        return path
+
+    def _figure(self, node: Node) -> tuple[str | None, Path | None]:
+        name = None if node.value is None else node.text("figure")
+        if name and name.endswith(".py"):
+            return None, self._script(node, "figure")
+        if name and name not in (names := bundled.figure_names()):
+            hint = f"{suggestion(name, names)} (a script of your own ends in .py)"
+            node.place.refuse(f"unknown figure '{name}': {hint}")
+        return name, None
 
     def _collection(self, path: Path, mapping: dict[str, Node]) -> SweepFile:
         for key in mapping.keys() - {"sweeps"}:
@@ -239,7 +267,9 @@ class _Reader:
             sweep.layers += included.layers
             sweep.pins += included.pins
             sweep.search |= included.search
-            sweep.figure = included.figure or sweep.figure
+            if included.figure or included.figure_script:
+                sweep.figure, sweep.figure_script = included.figure, included.figure_script
+            sweep.claims += included.claims
             for name, layers in included.scales.items():
                 sweep.scales.setdefault(name, []).extend(layers)
         if "at_scale" in mapping:
@@ -260,12 +290,10 @@ class _Reader:
             own = mapping["search"].mapping("'search'")
             sweep.search = sweep.search | own if own else {}
         if "figure" in mapping:
-            node = mapping["figure"]
-            sweep.figure = None if node.value is None else node.text("figure")
-            if sweep.figure and sweep.figure not in (names := bundled.figure_names()):
-                node.place.refuse(
-                    f"unknown figure '{sweep.figure}': {suggestion(sweep.figure, names)}"
-                )
+            sweep.figure, sweep.figure_script = self._figure(mapping["figure"])
+        if "claims" in mapping:  # like `figure`, it takes the place of the included files'
+            items = mapping["claims"].items() if mapping["claims"].value else []
+            sweep.claims = [self._script(item, "claims") for item in items]
         return sweep
 
 

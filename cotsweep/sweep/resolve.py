@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cotsweep.config.registry import Registry
 from cotsweep.config.section import Section
-from cotsweep.config.settings import AS_WRITTEN
+from cotsweep.config.settings import AS_WRITTEN, TESTED_TASK
 from cotsweep.config.source import Source
 from cotsweep.errors import ConfigError, InputError, suggestion
 from cotsweep.models.trial import Trial
@@ -17,6 +18,7 @@ from cotsweep.sweep.grids import Grid, Point
 from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.keys import SECTIONS
 from cotsweep.sweep.parse import Layer, SweepFile
+from cotsweep.tasks.base import Task
 
 
 def combine(layers: Iterable[Layer]) -> list[Grid]:
@@ -69,6 +71,19 @@ def _section(kind: type[Section], values: tuple[tuple[str, Any], ...]) -> Any:
     return kind(**dict(values))
 
 
+def _task_changes(task: Task, changes: dict[str, Any]) -> tuple[str, ...]:
+    """The fields in which the tested task differs, once it has settled."""
+    if not changes:
+        return ()
+    try:
+        fields = {name: task.config[name] for name in task.fields()} | changes
+        tested = _section(type(task), tuple(fields.items()))
+    except ConfigError as error:
+        raise ConfigError(f"eval.task: {error}", *(TESTED_TASK + n for n in changes)) from None
+    differing = sorted(name for name in task.fields() if tested.config[name] != task.config[name])
+    return tuple(f"{name}={json.dumps(tested.config[name])}" for name in differing)
+
+
 def build_job(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
     task, backbone = _classes(point, kinds)
     given: dict[str, dict[str, Any]] = {
@@ -78,6 +93,8 @@ def build_job(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
         prefix, _, name = key.partition(".")
         given[prefix][name] = value
     del given["task"]["kind"], given["backbone"]["kind"]
+    changed = [name for name in given["eval"] if name.startswith("task.")]
+    changes = {name.removeprefix("task."): given["eval"].pop(name) for name in changed}
 
     def section(kind: Any) -> Any:
         return _section(kind, tuple(given[kind.prefix].items()))
@@ -98,6 +115,9 @@ def build_job(point: Point, kinds: Registry, code: tuple[Source, ...]) -> Job:
     given["eval"]["examples"] = given["eval"].get("examples") or most
     given["history"]["examples"] = min(given["history"].get("examples") or most, most)
     given["eval"]["code"] = tuple(source.hash for source in code)
+    given["eval"]["task"] = _task_changes(trial.task, changes)
+    for prefix in ("eval", "history"):
+        given[prefix] |= {"pool": trial.train.pool, "pool_seed": trial.train.pool_seed}
     evaluation, history = section(SECTIONS["eval"]), section(SECTIONS["history"])
     return Job(trial=trial, evals=(evaluation,), history=history, code=code)
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from cotsweep.config.section import digest
-from cotsweep.config.settings import DERIVED_KEYS
+from cotsweep.config.settings import DERIVED_KEYS, TESTED_TASK
 from cotsweep.errors import InputError
 from cotsweep.models.trial import NOT_FIELDS
 from cotsweep.sweep.jobs import Job
@@ -44,12 +44,14 @@ def file_for_mapping(sweep: Mapping[str, Any]) -> Path:
     if Path(name).name != name:
         raise InputError(f"a sweep's name must be fit for a file, not '{name}'")
     folder = machine.cache_folder().resolve() / "sweeps" / digest(str(Path.cwd()))
-    for key in content.keys() & {"include", "code", "sweeps"}:
+    for key in content.keys() & {"include", "code", "sweeps", "claims"}:
         listed = content[key] if isinstance(content[key], list) else [content[key]]
         files = [Path(str(item)).expanduser() for item in listed]
         content[key] = [
             os.path.relpath(f.resolve(), folder) if f.is_file() else str(f) for f in files
         ]
+    if str(content.get("figure")).endswith(".py"):
+        content["figure"] = os.path.relpath(Path(content["figure"]).expanduser().resolve(), folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{name}.yaml").write_text(_dump(content), encoding="utf-8")
     return folder / f"{name}.yaml"
@@ -70,6 +72,7 @@ def text_for_jobs(jobs: Sequence[Job], code: Sequence[str], figure: str | None) 
         for settings in job.evals:
             sections = {"eval": settings.config, "history": job.history.config}
             flat = flat_config(trial.config | sections)
+            flat |= {TESTED_TASK + name: v for name, v in settings.task_changes.items()}
             rows.append(
                 {
                     k: v

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from cotsweep.config.registry import Part
 from cotsweep.config.section import setting
-from cotsweep.config.settings import EvalConfig
+from cotsweep.config.settings import TESTED_TASK, EvalConfig
 from cotsweep.errors import ConfigError
 from cotsweep.system.lazy import torch
 from cotsweep.tasks.sampling import Chain, draw_inputs, live_scales, seeded, squared_error
@@ -77,9 +78,26 @@ class Task(Part):
         if settings.corrupts and self.layers.start > 1:
             message = "with this task.only_layer a step is the input, and cannot be corrupted"
             raise ConfigError(message, "task.only_layer")
+        steps = range(1, len(self.widths_of_chain) - 1)
+        noisy = [settings.at_layer] if settings.at_layer else steps
+        if settings.noise and any(map(self._symbols_of, noisy)):
+            message = "eval.noise cannot be added to symbols; eval.wrong swaps some for others"
+            raise ConfigError(message, "eval.noise", "task.kind")
+        if self._symbols_of(0) and (settings.input_scale, settings.input_skew) != (1, 0):
+            message = "x is symbols, which eval.input_scale and eval.input_skew cannot change"
+            raise ConfigError(message, "eval.input_scale", "eval.input_skew", "task.kind")
         if settings.descent_steps and "theorem1" not in self.hook("baselines")(settings):
             message = "eval.descent_steps runs Theorem 1's transformer, which needs leaky_relu"
             raise ConfigError(message, "eval.descent_steps", "task.activation")
+
+    # These two are private so that they take no name from a user's task.
+    def _symbols_of(self, step: int) -> int:
+        """The size of a step's vocabulary; 0 for a real-valued step."""
+        return 0
+
+    def _as_stored(self, chain: Any) -> Any:
+        """What `draw_chain` gave, in float32."""
+        return chain
 
     def hook(self, name: str) -> Callable[..., Any]:
         """The method of this name, or its default where a field has the name."""
@@ -113,10 +131,39 @@ class Task(Part):
         return self
 
 
+def step_shapes(task: Task) -> list[tuple[int, int]]:
+    """Each step's width and vocabulary, which decide its read-in and read-out."""
+    return [(width, task._symbols_of(step)) for step, width in enumerate(task.widths_of_chain)]
+
+
+def tested_task(task: Task, settings: EvalConfig) -> Task:
+    """The task that an evaluation draws from: the training one, with `eval.task`'s changes."""
+    return _changed(task, settings) if settings.task else task
+
+
+@functools.lru_cache(maxsize=256)
+def _changed(task: Task, settings: EvalConfig) -> Task:
+    tested = dataclasses.replace(task, **settings.task_changes)
+    if (step_shapes(tested), tested.layers) != (step_shapes(task), task.layers):
+        keys = [TESTED_TASK + name for name in settings.task_changes]
+        raise ConfigError(
+            f"{' and '.join(keys)} must keep the steps as the model knows them, with widths "
+            f"{list(task.widths_of_chain)} and the same layers and vocabularies",
+            *keys,
+        )
+    return tested
+
+
 class Risk(NamedTuple):
     probe: str  # "composed" or "per_layer"
     layer: int
     values: torch.Tensor  # [prompts, examples]
+
+
+class Scored(Risk):
+    """A risk that keeps its prediction, for metrics. It unpacks as a plain one does."""
+
+    prediction: torch.Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +181,14 @@ class Chunk:
     index: int
     redraw: Callable[[], tuple[int, torch.Generator, torch.Tensor]]  # prompts, generator, scales
     picked: torch.Tensor | None = None  # which of the functions that `redraw` gives these are
+    # For each function of `train.pool`, a new generator from which `chain` draws it for one prompt.
+    pool: Callable[[], list[torch.Generator]] = list
 
     def score(self, probe: str, layer: int, prediction: torch.Tensor) -> Risk:
         """The risk of a prediction [prompts, examples, width] of a layer's output."""
-        return Risk(probe, layer, self.task.hook("risk")(prediction, self.true[layer], layer))
+        risk = Scored(probe, layer, self.task.hook("risk")(prediction, self.true[layer], layer))
+        risk.prediction = prediction
+        return risk
 
 
 Estimator = Callable[[Chunk], Iterable[Risk]]
@@ -152,7 +203,7 @@ def draw(
 ) -> Chain:
     """One fresh function for each prompt, from a newly seeded generator and on its device."""
     scales = torch.ones(task.d, device=generator.device) if scales is None else scales
-    return task.draw_chain(prompts, examples, generator, scales)
+    return task._as_stored(task.draw_chain(prompts, examples, generator, scales))
 
 
 def _checked_widths(task: Task) -> tuple[int, ...]:
@@ -178,6 +229,9 @@ def _checked_widths(task: Task) -> tuple[int, ...]:
             )
         if step.dtype != torch.float32 or not step.isfinite().all():
             raise fault(f"returns step {index} as {step.dtype}; it must be finite and float32")
+        symbols = task._symbols_of(index)
+        if symbols and not torch.equal(step, step.round().clamp(0, symbols - 1)):
+            raise fault(f"returns step {index} with other symbols than 0 to {symbols - 1}")
         if not torch.equal(step, repeated):
             raise fault(f"draws step {index} from another source of randomness than `generator`")
     return tuple(step.shape[2] for step in chain)

@@ -48,7 +48,8 @@ class DeepLinear(Task):
 
     def baselines(self, settings: EvalConfig) -> Mapping[str, Estimator]:
         # These take each step for the truth, so they are no limit on corrupted prompts.
-        return {} if settings.corrupts else {"bayes": self._bayes, "least_squares": self._fit}
+        limit = {} if settings.on_pool else {"bayes": self._bayes}  # it knows of no train.pool
+        return {} if settings.corrupts else limit | {"least_squares": self._fit}
 
     def _bayes(self, chunk: Chunk) -> Iterator[Risk]:
         composed = chunk.true[0]

@@ -105,7 +105,9 @@ class ReluMlp(Task):
         found: dict[str, Estimator] = {}
         if not settings.corrupts:  # these take each step for the truth
             found |= {"bayes": self._bayes, "least_squares": self._fit_last_layer}
-        if self.activation == "relu":
+        if settings.on_pool:  # whose functions are neither the prior's, nor can be drawn again
+            found.pop("bayes", None)
+        elif self.activation == "relu":
             found["relu_descent"] = functools.partial(self._descent, centred=False)
             found["relu_descent_centred"] = functools.partial(self._descent, centred=True)
         if self.activation == "leaky_relu" and settings.descent_steps:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cotsweep.models.trial import Trial
-from cotsweep.tasks.base import draw
+from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
 from cotsweep.training import schedule
 
@@ -26,7 +26,8 @@ def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBat
         scales = subspace_scales(d, rank, train.batch, own)
     else:
         scales = live_scales(d, schedule.live_dims(trial, step), device)
-    chain = draw(trial.task, train.batch, examples, generator, scales)
+    pool = Pool(train.pool, train.pool_seed) if train.pool else None
+    chain = draw_from(pool, trial.task, train.batch, examples, generator, scales)
     inputs = targets = [chain[index] for index in trial.shown_steps]
     if train.noise:
         between = [with_noise(part, d, train.noise, generator) for part in targets[1:-1]]

@@ -44,6 +44,7 @@ class Muon(MatrixOptimizer):
 
     MOMENTUM = 0.95
     QUINTIC = (3.4445, -4.7750, 2.0315)
+    outputs_first = False  # whether the matrices are `nn.Linear`'s, and not GPT-2's
 
     def direction(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
         if not state:
@@ -56,7 +57,8 @@ class Muon(MatrixOptimizer):
         for _ in range(5):
             gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        return x.mT if inputs > outputs else x * (outputs / inputs) ** 0.5
+        widening = inputs / outputs if self.outputs_first else outputs / inputs
+        return (x.mT if inputs > outputs else x) * max(1, widening) ** 0.5
 
 
 class Soap(MatrixOptimizer):

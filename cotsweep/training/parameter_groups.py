@@ -30,6 +30,9 @@ def make_optimizers(model: ChainModel, train: TrainConfig) -> list[torch.optim.O
     ]
     if matrices:
         optimizers.append({"muon": Muon, "soap": Soap}[train.optimizer](matrices, train))
+    if isinstance(muon := optimizers[-1], Muon) and not model.trial.backbone.source:
+        # A user's backbone keeps the scale that its stored trials had.
+        muon.outputs_first = any(isinstance(m, nn.Linear) for m in modules)
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["peak_lr"] = group["lr"]

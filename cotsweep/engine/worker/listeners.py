@@ -10,7 +10,7 @@ import torch
 from cotsweep.engine import cost
 from cotsweep.engine.progress import Progress, State
 from cotsweep.engine.worker import saved
-from cotsweep.evaluation.curves import Curves
+from cotsweep.evaluation.curves import Curves, after_first
 from cotsweep.store import Store, lineages, rows
 from cotsweep.store.checkpoints import Saved, is_kept
 from cotsweep.store.folder import to_parquet
@@ -118,8 +118,10 @@ class ProgressMeter:
     def add_curves(self, curves: Curves, prefix: str) -> None:
         for key, curve in curves.items():
             name = prefix + key.probe + ("" if key.probe == "composed" else f"_{key.layer}")
-            self.scalars[self.step, f"{name}/mean_risk"] = float(curve.risk[1:].mean())
+            self.scalars[self.step, f"{name}/mean_risk"] = float(after_first(curve.risk).mean())
             self.scalars[self.step, f"{name}/risk_at_N"] = float(curve.risk[-1])
+            for metric, values in curve.metrics.items():
+                self.scalars[self.step, f"{name}/{metric}_at_N"] = float(values.risk[-1])
 
     def take_scalars(self) -> tuple[tuple[int, str, float], ...]:
         taken, self.scalars = self.scalars, {}

@@ -37,6 +37,13 @@ def check_backbone(trial: Trial) -> None:
         raise fault(f"returns {found} for tokens {list(tokens.shape)}; the shapes must be equal")
     if not torch.allclose(out[:, :2], other[:, :2], atol=1e-5):
         raise fault("is not causal: its outputs change with later tokens, which hold the answers")
+    if backbone.any_length:
+        longer = 2 * len(trial.shown_steps) * (trial.train.examples + 1)
+        try:
+            net.outputs(normal(seeded("check"), 1, longer, trial.model.width))
+        except Exception as error:
+            problem = f"has any_length = True, but fails on {longer} tokens"
+            raise fault(f"{problem}: {backbone.explain(error)}") from None
     if net.takes_mask:  # fed-back steps stand out of order, and only the mask and positions say so
         order = torch.tensor([2, 0, 3, 1])
         moved = net.module(tokens[:, order], order, (order <= order[:, None])[None, None])

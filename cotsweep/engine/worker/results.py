@@ -46,7 +46,8 @@ def write_evaluations(
         for table, new in found.items():
             if lacking[table]:
                 new = new.filter(compute.field(gaps.name_column(job)).isin(lacking[table]))
-                store.write_table(table, name, pa.concat_tables([kept[table], new]))
+                joined = pa.concat_tables([kept[table], new], promote_options="default")
+                store.write_table(table, name, joined)
         if index == 0 and not (settings.perturbed or settings.step):
             yield 1 / len(job.evals), curves
 

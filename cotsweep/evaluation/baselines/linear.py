@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cotsweep.config.settings import EvalConfig
 from cotsweep.evaluation.base import Baseline
 from cotsweep.system.lazy import torch
-from cotsweep.tasks.base import Chunk, Risk
+from cotsweep.tasks.base import Chunk, Risk, Task, step_shapes
+from cotsweep.tasks.solvers.ridge import ridge
 
 
-class Ridge(Baseline):
+class LinearBaseline(Baseline):
+    def applies(self, task: Task, settings: EvalConfig) -> bool:
+        return not any(symbols for _, symbols in step_shapes(task))
+
+
+class Ridge(LinearBaseline):
     kind = "ridge"
 
     def estimate(self, chunk: Chunk) -> Iterator[Risk]:
@@ -21,28 +28,10 @@ class Ridge(Baseline):
         yield chunk.score("composed", layer, fed_back)
 
 
-class LeastSquares(Baseline):
+class LeastSquares(LinearBaseline):
     kind = "least_squares"
 
     def estimate(self, chunk: Chunk) -> Iterator[Risk]:
         for layer in chunk.task.layers:
             fitted = ridge(chunk.shown[layer - 1], chunk.shown[layer], chunk.true[layer - 1], 1e-6)
             yield chunk.score("per_layer", layer, fitted)
-
-
-def ridge(
-    inputs: torch.Tensor, outputs: torch.Tensor, queries: torch.Tensor, penalty: float
-) -> torch.Tensor:
-    """Predictions at queries [..., prompts, n, width] from the examples before n, recursively."""
-    prompts, examples, width = inputs.shape
-    weights = inputs.new_zeros(prompts, outputs.shape[-1], width)
-    inverse = torch.eye(width, dtype=inputs.dtype).repeat(prompts, 1, 1) / penalty
-    predictions = []
-    for n in range(examples):
-        predictions.append((weights * queries[..., n, None, :]).sum(-1))
-        x = inputs[:, n, None]
-        spread = x @ inverse
-        gain = spread / (1 + (spread * x).sum(-1, keepdim=True))
-        weights.addcmul_(outputs[:, n, :, None] - (weights * x).sum(-1, keepdim=True), gain)
-        inverse.addcmul_(spread.mT, gain, value=-1)
-    return torch.stack(predictions, dim=-2)

@@ -24,6 +24,20 @@ class Gpt2(Backbone):
         return Gpt2Decoder(module)
 
 
+class Gpt2NoPositions(Gpt2):
+    """Only the causal mask tells it where a token stands."""
+
+    kind = "gpt2_no_positions"
+    any_length = True
+    gives_way = True
+
+    def build(self, gpt2: torch.nn.Module) -> torch.nn.Module:
+        from cotsweep.models.no_positions import NoPositions
+
+        gpt2.wpe = NoPositions(gpt2.config.n_embd)
+        return gpt2
+
+
 class Gpt2Decoder(Decoder):
     takes_mask = False
 

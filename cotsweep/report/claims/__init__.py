@@ -16,7 +16,10 @@ from cotsweep.store.schemas import SCHEMAS
 from cotsweep.sweep.lengths import HALF
 
 # Earlier releases' files lack these columns, so the table's schema does not ask for them.
-ADDED_COLUMNS = (("bayes", "float64"), ("halved", "float64"), ("effect", "string"))
+ADDED_COLUMNS = (
+    *(("bayes", "float64"), ("halved", "float64")),
+    *(("effect", "string"), ("sweep", "string")),
+)
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,12 @@ def _is_as_published(run: Selection) -> bool:
     return run.request.scale == "paper" and run.models["train.steps"].min() >= TrainConfig.steps
 
 
-def _with_halves(claim: Claim, checks: list[Check], halves: Mapping[str, Selection]) -> list[Check]:
+def with_halves(claim: Claim, checks: list[Check], halves: Mapping[str, Selection]) -> list[Check]:
     pairs = zip(checks, claim.checks(Evidence(halves)), strict=True)
     return [replace(check, halved=earlier.measure) for check, earlier in pairs]
 
 
-def _beside_halves(finding: Finding) -> Finding:
+def beside_halves(finding: Finding) -> Finding:
     """A verdict stands if half the training gave it too, and more would not reach a threshold."""
     checks = finding.checks
     earlier = [replace(check, measure=check.halved) for check in checks if check.halved]
@@ -87,7 +90,7 @@ def judge_one(
     evidence, has_halves = Evidence(runs), len(halves) == len(runs)
     try:
         checks = _with_bayes(claim, list(claim.checks(evidence)), runs)
-        checks = _with_halves(claim, checks, halves) if has_halves else checks
+        checks = with_halves(claim, checks, halves) if has_halves else checks
     except Mismatch as mismatch:
         return Finding(claim, verdicts.NOT_RUN, reason=str(mismatch))
     if evidence.cannot_show:
@@ -101,7 +104,7 @@ def judge_one(
     if all(map(_is_as_published, runs.values())):
         return finding
     if has_halves:
-        finding = _beside_halves(finding)
+        finding = beside_halves(finding)
     if sign := convergence.stalled(evidence):
         return replace(finding, verdict=verdicts.UNDERTRAINED, reason=sign)
     lacking = [] if has_halves else [f"a run with --set {HALF}"]
@@ -130,6 +133,7 @@ def as_table(findings: Sequence[Finding], scale: str, overrides: Sequence[str]) 
             "statement": finding.claim.statement,
             "verdict": finding.verdict,
             "reason": finding.reason,
+            "sweep": None if finding.claim in CLAIMS else finding.claim.figures[0],
         }
         checks = [
             {

@@ -69,7 +69,7 @@ def halved(run: Selection) -> Selection | None:
     configs = dict(zip(rows["trial"], rows["config"], strict=True))
     by_key = {key: trial for trial, config in configs.items() if (key := _key(config))}
     twins = [t | {"id": by_key.get(_key(configs[t["id"]], 0.5) or "")} for t in run.request.models]
-    if not all(twin["id"] for twin in twins):
+    if not twins or not all(twin["id"] for twin in twins):
         return None
     shorter = Selection(run.store, dataclasses.replace(run.request, trials=twins))
     return None if shorter.is_partial else shorter

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cotsweep.config.settings import BLOCKS
+from cotsweep.report.claims.verdicts import REPLICATES
 from cotsweep.report.selection import Mismatch, Selection, pick
 
-REPLICATES = 2000
 FIELDS = {"d": "task.d", "k": "task.k", "size": "model.size", "only_layer": "task.only_layer"}
 
 
@@ -57,9 +57,10 @@ class Evidence:
 
     def curve(self, figure: str, **where: object) -> np.ndarray:
         """[replicates + 1, n]: composed risk of the model, unless `where` says otherwise."""
-        risks = _as_array(
-            self._picked(figure, self.runs[figure].blocks, where), ["seed", "block", "n"]
-        )
+        run, metric = self.runs[figure], str(where.get("metric", "risk"))
+        blocks = run.blocks if metric == "risk" else run.metric(metric, "blocks")
+        column = "risk" if metric == "risk" else "value"
+        risks = _as_array(self._picked(figure, blocks, where), ["seed", "block", "n"], column)
         by_seed = np.einsum(
             "rb,sbn->rsn", _resampling_weights(BLOCKS, stream=0), risks, optimize=True
         )
@@ -87,6 +88,8 @@ class Evidence:
     def objection(self) -> str:
         """Why the models that were used cannot be compared; empty if they can."""
         for figure, trials in self.used.items():
+            if not trials:
+                continue  # a claim about baselines alone
             rows = pick(self.runs[figure].models, trial=sorted(trials))
             if rows["train.steps"].nunique() > 1 or rows["eval.prompts"].nunique() > 1:
                 return "its models had different numbers of steps or prompts"

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from cotsweep.evaluation.curves import after_first
 from cotsweep.report.claims.verdicts import Check, Measure
 from cotsweep.report.selection import Mismatch
 
@@ -28,7 +29,7 @@ def smoothed(curve: np.ndarray) -> np.ndarray:
 
 
 def mean_risk(curve: np.ndarray) -> np.ndarray:
-    return curve[:, 1:].mean(1)
+    return after_first(curve).mean(1)
 
 
 def _differences(a: np.ndarray, b: np.ndarray, first: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "fails", "inconclusive", "not run"
 UNTESTABLE, UNDERTRAINED = "untestable", "undertrained"
+REPLICATES = 2000
 COMPARISONS = {"≤": np.less_equal, "<": np.less, "≥": np.greater_equal, ">": np.greater}
 
 
@@ -47,6 +48,21 @@ class Check:
     bayes: Measure | None = None  # the same quantity for the Bayes estimator, where that is known
     halved: Measure | None = None  # and for the same models, trained half as long
 
+    def __post_init__(self) -> None:
+        """A user's check may give the measure as its replicates, and write <= and >=."""
+        comparison = {"<=": "≤", ">=": "≥"}.get(self.comparison, self.comparison)
+        if comparison not in COMPARISONS:
+            raise ValueError(f"a check compares with <, <=, > or >=, not with {comparison!r}")
+        object.__setattr__(self, "comparison", comparison)
+        if not isinstance(self.measure, Measure):
+            samples = np.asarray(self.measure, float)
+            if samples.shape != (REPLICATES + 1,) or np.isnan(samples).any():
+                raise ValueError(
+                    f"'{self.what}' needs a number for each row of a curve, as in curve[:, n] or "
+                    f"curve.mean(1), and no nan; it has the shape {list(samples.shape)}"
+                )
+            object.__setattr__(self, "measure", Measure.of(samples))
+
     @property
     def verdict(self) -> str:
         ends = COMPARISONS[self.comparison]([self.measure.low, self.measure.high], self.threshold)
@@ -82,7 +98,11 @@ class Check:
     def margin(self) -> float:
         """How far the estimate is on the right side, as a share of the threshold."""
         value = self.measure.low if np.isnan(self.measure.value) else self.measure.value
-        return (value / self.threshold - 1) * (1 if self.comparison in "≥>" else -1)
+        return (
+            (value - self.threshold)
+            / (abs(self.threshold) or 1)
+            * (1 if self.comparison in "≥>" else -1)
+        )
 
 
 def combined(checks: Sequence[Check]) -> str:

@@ -21,22 +21,30 @@ def mode_label(mode: str) -> str:
 def lines(
     panel: str, frame: pd.DataFrame, series: str, x: str = "n", **look: object
 ) -> pd.DataFrame:
-    """One series: risk against `x`, averaged over seeds. `look` may give a color and a dash."""
+    """One series: risk against `x`, averaged over seeds. `look` may give a color and a dash.
+
+    A metric's `value` takes the place of the risk.
+    """
+    frame = frame if "risk" in frame else frame.rename(columns={"value": "risk"})
     # Averaging unlike trials would plot a number that means nothing.
     if frame.duplicated([x, "seed"] if "seed" in frame else x).any():
         raise Mismatch(f"its curve '{series}' would mix several {', '.join(varying(frame))}")
     groups = frame.groupby(x)
     points = groups["risk"].agg(risk="mean", low="min", high="max", seeds="size")
     margin = (Z * groups["stderr"].first()).where(points["seeds"] == 1, 0)
-    points["low"], points["high"] = (points["low"] - margin).clip(lower=0), points["high"] + margin
+    points["low"], points["high"] = points["low"] - margin, points["high"] + margin
+    if frame["risk"].min() >= 0:
+        points["low"] = points["low"].clip(lower=0)
     look = {"color": "black", "dash": "solid"} | look
+    if x == "n" and "train.examples" in frame and (frame["n"] > frame["train.examples"]).any():
+        look["trained_to"] = frame["train.examples"].max()
     labelled = points.rename_axis("x").reset_index().assign(panel=panel, series=series, **look)
     return labelled[["panel", "series", "x", "risk", "low", "high", "seeds", *look]]
 
 
 def mean_over_n(blocks: pd.DataFrame) -> pd.DataFrame:
     """Each trial's mean risk over n from 1 to N. Its error comes from the blocks of prompts."""
-    later = blocks[blocks["n"] > 0]
+    later = blocks[(blocks["n"] > 0) | (blocks["eval.examples"] == 0)]
     by_block = later.groupby(["trial", "eval", "block"])["risk"].mean().astype(float)
     means = by_block.groupby(["trial", "eval"]).agg(risk="mean", stderr="sem").reset_index()
     return later.drop_duplicates(["trial", "eval"]).drop(columns="risk").merge(means)

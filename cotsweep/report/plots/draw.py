@@ -24,7 +24,8 @@ def _legend_columns(labels: Sequence[str]) -> int:
 def panels(data: pd.DataFrame, title: str, columns: int = 4) -> tuple[Figure, dict[str, Axes]]:
     """An axes for each panel of the data, with room for its legend beneath."""
     names = sorted(data["panel"].unique(), key=lambda name: (len(name), name))
-    labels = [group.unique() for _, group in data.groupby("panel")["series"]]
+    marks = ["trained up to n = 100"] * data.get("trained_to", pd.Series()).nunique()
+    labels = [[*group.unique(), *marks] for _, group in data.groupby("panel")["series"]]
     below = (
         AXIS + LEGEND_ROW * max(math.ceil(len(own) / _legend_columns(own)) for own in labels) + 0.1
     )
@@ -75,14 +76,18 @@ def curves(
     for series, points in data[data["panel"] == panel].groupby("series", sort=False):
         color, dash = points["color"].iloc[0], points["dash"].iloc[0]
         x = points["x"].astype(float)
-        look = {"color": color, "linestyle": DASHES[dash], "label": series, **line}
+        look = {"color": color, "linestyle": DASHES[dash], "label": series}
+        look |= {"marker": "o", **line} if len(points) == 1 else line
         seaborn.lineplot(x=x, y=points["risk"], estimator=None, legend=False, ax=axes, **look)
         # On a log scale, a band that reaches zero is drawn upwards only.
         low = points["low"].mask(
             (points["low"] <= 0) & (axes.get_yscale() == "log"), points["risk"]
         )
         axes.fill_between(x, low, points["high"], color=color, alpha=0.15, linewidth=0)
-    if axes.get_yscale() == "linear":
+    shown = data[data["panel"] == panel]
+    for last in sorted(shown.get("trained_to", pd.Series()).dropna().unique()):
+        axes.axvline(last, color="0.5", linewidth=1, label=f"trained up to n = {last:.0f}")
+    if axes.get_yscale() == "linear" and shown["low"].min() >= 0:
         axes.set_ylim(bottom=-0.02)
     if axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

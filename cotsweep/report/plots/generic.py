@@ -1,6 +1,7 @@
 """The figure of a sweep that names none: risk against n, split by whatever varies."""
 
 import itertools
+import string
 import textwrap
 from collections.abc import Iterator
 
@@ -9,17 +10,19 @@ from matplotlib.figure import Figure
 
 from cotsweep.config.registry import built_in
 from cotsweep.config.settings import EvalConfig
-from cotsweep.report.fields import config_columns, effective, group_keys, varying, with_tied
+from cotsweep.report.fields import ECHOES, config_columns, effective, group_keys, varying, with_tied
 from cotsweep.report.plots import draw as drawing
 from cotsweep.report.plots.data import field_label, lines
 from cotsweep.report.plots.style import COLORS, DASHES, mode_color
 from cotsweep.report.selection import Selection, last_layer, pick
-from cotsweep.sweep.names import MAX_FIELDS_NAMED, usual_values
+from cotsweep.sweep.names import MAX_FIELDS_NAMED, usual_values, value_text
 
 MAX_PANELS, MAX_CURVES = 12, 20
 TITLE_LETTERS = 48
 TRUE_PROMPTS, USUAL = "true prompts", "the usual values"
 REFERENCES = {"bayes": "Bayes limit", "ridge": "stepwise ridge"}
+# They see only x and y, so they are drawn beside ICL. Their peaks do not set a panel's range.
+DIRECT = ("direct_least_squares", "nearest_neighbours", "averaging")
 BASELINE_LOOKS = list(itertools.product(["0.35", "0.65"], ["dashed", "dashdot", "solid"]))
 
 
@@ -40,20 +43,24 @@ def _groups(
 
 def _questions(frame: pd.DataFrame) -> pd.Series:
     """What each row's evaluation does to the prompts, in words."""
-    named, unsaid = {}, {*EvalConfig().identity, "code"}
+    named, unsaid = {}, {*EvalConfig().identity, "code", *(e.split(".")[1] for e in ECHOES)}
     unsaid |= {name for name in ("probes", "stratified") if frame[f"eval.{name}"].nunique() == 1}
     for row in frame.drop_duplicates("eval").to_dict("records"):
         settings = EvalConfig(**{name: row[f"eval.{name}"] for name in EvalConfig.fields()})
         asked = [name for name in settings.identity if name not in unsaid]
         labels = [field_label(name, row[f"eval.{name}"]) for name in asked]
+        labels += [f"tested with {k} = {value_text(v)}" for k, v in settings.task_changes.items()]
+        labels = ["fresh functions" if label == "fresh = True" else label for label in labels]
         named[row["eval"]] = ", ".join(labels) or TRUE_PROMPTS
     return frame["eval"].map(named)
 
 
-def _baselines(run: Selection, models: pd.DataFrame) -> pd.DataFrame:
+def _baselines(run: Selection, measured: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
     """The composed baselines on these models' prompts; none if the models differ in those."""
     owners = models["trial"].map({trial["id"]: trial["baselines"] for trial in run.request.trials})
-    rows = run.risks[run.risks["trial"].isin(owners) & run.risks["eval"].isin(models["eval"])]
+    rows = measured[measured["trial"].isin(owners) & measured["eval"].isin(models["eval"])]
+    if "icl" not in {*models["mode"]}:
+        rows = rows[~rows["predictor"].isin(DIRECT)]
     one_layer = models.get("task.only_layer", pd.Series()).any()
     if one_layer or owners.nunique() > 1 or models["eval"].nunique() > 1:
         rows = rows.head(0)
@@ -68,13 +75,24 @@ def _own(baselines: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return list(rows.groupby("predictor"))
 
 
+def _own_probes(measured: pd.DataFrame, curve: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """The rows on y of the user's probes, for the models of a curve."""
+    rows = measured[~measured["probe"].isin(list(built_in()["probe"]))]
+    return list(rows.merge(curve[["trial", "eval", "layer"]].drop_duplicates()).groupby("probe"))
+
+
 def _panel(
-    letter: str, run: Selection, panel: pd.DataFrame, within: list[str], usual: dict[str, object]
+    letter: str,
+    run: Selection,
+    measured: pd.DataFrame,
+    panel: pd.DataFrame,
+    within: list[str],
+    usual: dict[str, object],
 ) -> Iterator[pd.DataFrame]:
     """A panel's series: its baselines, and a curve for each value of the fields `within`."""
     curves = _groups(panel, within, usual)
     trained = (panel["predictor"] == "model").all()
-    shared = _baselines(run, panel if trained else panel.head(0))
+    shared = _baselines(run, measured, panel if trained else panel.head(0))
     for predictor, label in REFERENCES.items():  # the Bayes limit, or else ridge regression
         if not (rows := shared[shared["predictor"] == predictor]).empty:
             yield lines(letter, rows, label, dash="dotted")
@@ -88,8 +106,13 @@ def _panel(
         mode = rows["mode"].iloc[0]
         label, color = label or field_label("mode", mode), mode_color(mode) if by_mode else color
         yield lines(letter, rows, label, color=color, dash=dash)
+        probes = zip(_own_probes(measured, rows), itertools.cycle(["dashed", "dashdot", "dotted"]))
+        for (probe, probed), style in probes:
+            yield lines(letter, probed, f"{label}, {probe}", color=color, dash=style)
         if trained and shared.empty:  # each curve may have a task, and so baselines, of its own
-            own = zip(_own(_baselines(run, rows)), itertools.cycle(["dashdot", "dotted"]))
+            baselines = _baselines(run, measured, rows)
+            baselines = baselines[~baselines["predictor"].isin(DIRECT)]  # too many to tell apart
+            own = zip(_own(baselines), itertools.cycle(["dashdot", "dotted"]))
             for (predictor, baseline), style in own:
                 yield lines(letter, baseline, f"{predictor}, {label}", color=color, dash=style)
 
@@ -116,13 +139,24 @@ def _columns(run: Selection, configs: pd.DataFrame) -> list[str]:
     return [*modes, *found, *questions]
 
 
-def data(run: Selection) -> pd.DataFrame:
-    composed = last_layer(pick(run.risks, probe="composed"))
+def _curves(run: Selection, measured: pd.DataFrame) -> pd.DataFrame:
+    """The rows that get a colour: the models', or in a sweep without any the baselines'."""
+    composed = last_layer(measured[measured["probe"] == "composed"])
     if run.request.models:
-        models = pick(composed, predictor="model")
-    else:  # a sweep of baselines alone
-        models = composed.assign(mode=composed["predictor"])
-    models = effective(models.assign(question=_questions(models)))
+        rows = composed[composed["predictor"] == "model"]
+    else:
+        rows = composed.assign(mode=composed["predictor"])
+    return effective(rows.assign(question=_questions(rows))) if len(rows) else rows
+
+
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
+
+
+def data(run: Selection) -> pd.DataFrame:
+    """The risk's panels, and then the same again for each metric."""
+    models = pick(_curves(run, run.risks), probe="composed")
     configs = models.drop_duplicates(["trial", "eval", "predictor"])
     columns = _columns(run, configs)
     # Colour goes to the mode or the first field, and a panel to each value of the rest.
@@ -132,10 +166,14 @@ def data(run: Selection) -> pd.DataFrame:
     usual = {column: value for column, value in commonest.items() if not pd.isna(value)}
     while len(_groups(configs, across, usual)) > MAX_PANELS:
         within.append(across.pop())
-    parts = []
-    for letter, (title, panel) in zip("abcdefghijkl", _groups(models, across, usual), strict=False):
-        series = _panel(letter, run, panel, within, usual)
-        parts += [part.assign(title=title) for part in series]
+    parts, letters = [], _letters()
+    for metric in [None, *run.metrics]:
+        measured = run.metric(metric) if metric else run.risks
+        rows = _curves(run, measured) if metric else models
+        named = {"metric": metric or "risk"} if run.metrics else {}
+        for title, panel in _groups(rows, across, usual) if len(rows) else ():
+            series = _panel(next(letters), run, measured, panel, within, usual)
+            parts += [part.assign(title=title, **named) for part in series]
     return pd.concat(parts)
 
 
@@ -144,12 +182,17 @@ def draw(data: pd.DataFrame) -> Figure:
     means = data.groupby(["panel", "series"])["risk"].mean()
     best = means.groupby("panel").rank(method="first") <= MAX_CURVES
     shown = data[pd.MultiIndex.from_frame(data[["panel", "series"]]).isin(best[best].index)]
+    shown = shown.reset_index(drop=True)
     cut = "" if best.all() else f" (the best {MAX_CURVES} curves of a panel; the CSV has all)"
     columns = 2 if shown["panel"].nunique() == 4 else 3
-    figure, axes = drawing.panels(shown, f"Composed risk{cut}", columns)
+    metrics = shown.get("metric", pd.Series("risk", shown.index))
+    figure, axes = drawing.panels(shown, f"Composed {', '.join(metrics.unique())}{cut}", columns)
     for panel, title in shown.groupby("panel")["title"].first().items():
-        drawing.curves(axes[panel], shown, panel, title)
-        axes[panel].set_ylim(top=1.05 * shown["high"].max())  # one scale, so that panels compare
+        metric = metrics[shown["panel"] == panel].iloc[0]
+        drawing.curves(axes[panel], shown, panel, title, ylabel=metric)
+        highest = shown["high"][(metrics == metric) & ~shown["series"].isin(DIRECT)].max()
+        if highest > 0:  # one scale, so that panels compare
+            axes[panel].set_ylim(top=1.05 * highest)
         wrapped = textwrap.fill(axes[panel].get_title("left"), TITLE_LETTERS)
         axes[panel].set_title(wrapped, loc="left", size=9 if len(title) > 30 else None)
     return figure

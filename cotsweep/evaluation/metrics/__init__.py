@@ -1,0 +1,1 @@
+"""Built-in metrics, a file for each."""
