@@ -4,13 +4,12 @@ import pandas as pd
 
 import cotsweep
 from cotsweep.report import plots
-from cotsweep.report.selection import pick
 
 
 def data(run):
     history = run.metric("accuracy", "history")
-    composed = plots.split("a", pick(history, probe="composed"), "mode", x="step")
-    steps = plots.split("b", pick(history, probe="per_layer"), "layer", x="step")
+    composed = plots.split("a", plots.pick(history, probe="composed"), "mode", x="step")
+    steps = plots.split("b", plots.pick(history, probe="per_layer"), "layer", x="step")
     return pd.concat([composed, steps])
 
 

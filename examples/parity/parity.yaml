@@ -4,11 +4,11 @@ figure: analysis.py
 claims: analysis.py
 set:
   task: {kind: parity, d: 64, k: 32}
-  model: {size: 2/4/128, init: tuned, lookback: 0}
+  model: {size: 1/2/128, init: tuned, lookback: 0}
   train:
-    {examples: 0, pool: 1, steps: 1000, batch: 64, optimizer: soap, matrix_lr: 0.004, lr: 0.004,
-     beta2: 0.95, warmup: 50, decay: 0.5, clip: 1}
-  history: {points: 25, prompts: 256}
+    {examples: 0, pool: 1, steps: 600, batch: 256, optimizer: soap, matrix_lr: 0.004, lr: 0.004,
+     beta2: 0.95, warmup: 50, decay: 0.3, clip: 1}
+  history: {points: 24, prompts: 256}
 grid:
   mode: [icl, cot_io]
 seeds: [0, 1, 2]

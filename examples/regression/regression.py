@@ -1,5 +1,3 @@
-"""Linear regression, and GPT-2 with its position table repeated beyond the training length."""
-
 import torch
 
 import cotsweep
@@ -12,7 +10,7 @@ class Linear(cotsweep.Task):
         return [x, x @ torch.randn(len(x), self.d, 1, generator=generator)]
 
 
-class Repeating(torch.nn.Module):
+class Repeating(torch.nn.Module):  # GPT-2, whose table of positions repeats beyond its end
     def __init__(self, gpt2):
         super().__init__()
         self.gpt2 = gpt2

@@ -1,4 +1,4 @@
-# Garg et al. (2022): in-context linear regression matches least squares. Here also beyond its length.
+# Garg et al. (2022): in-context regression matches least squares. Here also beyond its length.
 code: regression.py
 claims: claims.py
 set:
@@ -6,8 +6,9 @@ set:
   task: {kind: linear, d: 5}
   model: {size: 4/4/64, init: tuned}
   train:
-    {examples: 12, steps: 2000, batch: 32, precision: bf16, optimizer: soap, matrix_lr: 0.005, lr: 0.004, beta2: 0.95,
-     warmup: 50, decay: 0.5, clip: 1, curriculum: none, grow_dims: 0.3, curriculum_steps: 1000}
+    {examples: 12, steps: 3000, batch: 64, optimizer: soap, matrix_lr: 0.005, lr: 0.004,
+     beta2: 0.95, warmup: 50, decay: 0.5, clip: 1, grow_dims: 0.3, curriculum_steps: 1500,
+     curriculum: none}
   eval: {examples: 24, stratified: true}
   history: {points: 10, prompts: 128}
 grid:
@@ -15,5 +16,5 @@ grid:
 seeds: [0, 1, 2]
 scales:
   smoke:
-    set: {task.d: 2, model.size: 1/2/16, train: {examples: 4, steps: 6, precision: fp32},
+    set: {task.d: 2, model.size: 1/2/16, train: {examples: 4, steps: 6},
           eval: {examples: 8, prompts: 20}, history: {points: 1, prompts: 20}}

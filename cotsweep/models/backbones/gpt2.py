@@ -37,6 +37,9 @@ class Gpt2NoPositions(Gpt2):
         gpt2.wpe = NoPositions(gpt2.config.n_embd)
         return gpt2
 
+    def describe_module(self, size: ModelConfig) -> ModuleFacts:
+        return ModuleFacts(own_embeddings=False, keeps_start=False)  # looking back needs positions
+
 
 class Gpt2Decoder(Decoder):
     takes_mask = False

@@ -43,11 +43,12 @@ def lines(
 
 
 def mean_over_n(blocks: pd.DataFrame) -> pd.DataFrame:
-    """Each trial's mean risk over n from 1 to N. Its error comes from the blocks of prompts."""
+    """Each curve's mean risk over n from 1 to N. Its error comes from the blocks of prompts."""
     later = blocks[(blocks["n"] > 0) | (blocks["eval.examples"] == 0)]
-    by_block = later.groupby(["trial", "eval", "block"])["risk"].mean().astype(float)
-    means = by_block.groupby(["trial", "eval"]).agg(risk="mean", stderr="sem").reset_index()
-    return later.drop_duplicates(["trial", "eval"]).drop(columns="risk").merge(means)
+    curve = ["trial", "eval", "predictor", "probe", "layer"]
+    by_block = later.groupby([*curve, "block"])["risk"].mean().astype(float)
+    means = by_block.groupby(curve).agg(risk="mean", stderr="sem").reset_index()
+    return later.drop_duplicates(curve).drop(columns="risk").merge(means)
 
 
 def field_label(column: str, value: object) -> str:
