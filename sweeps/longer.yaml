@@ -1,12 +1,10 @@
-# The headline's task and model, trained longer to need fewer examples. Short prompts are cheap, and
-# are where that is decided.
-include: headline.yaml
+# The headline's task and model, trained longer with the recipe of base.yaml to need fewer examples.
 set:
-  model.copying: 0.6
+  model.init: tuned
   train:
-    {matrix_lr: 0.0016, lr: 0.001, position_rate: 1, beta1: 0.9, beta2: 0.99, batch: 32, decay: 0.8,
-     steps: 28000, curriculum_steps: 28000, grow_dims: 0.02, stage_lengths: [0.28, 0.56],
-     stage_ends: [0.92, 0.98]}
-  eval.prompts: 6000
-  history: {points: 20, prompts: 256, examples: 28}
+    {optimizer: soap, matrix_lr: 0.0022, lr: 0.0035, position_rate: 0, beta2: 0.95, warmup: 50,
+     decay: 0.7, clip: 1, batch: 24, late_weight: 1, steps: 10000, grow_dims: 0.06,
+     curriculum: staged, stage_lengths: [0.32, 0.56], stage_ends: [0.82, 0.95]}
+  eval.prompts: 1000
+  history: {points: 20, prompts: 128, examples: 32}
 seeds: [0]

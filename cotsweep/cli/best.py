@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cotsweep.cli import console
@@ -13,6 +13,7 @@ from cotsweep.engine.search.standings import Standing, values_text
 from cotsweep.errors import InputError
 from cotsweep.report.tables import summary
 from cotsweep.store import Store
+from cotsweep.sweep.parse import read_sweep
 from cotsweep.sweep.write import text_for_jobs
 
 HEADER = "# The winners of a search, written by `cotsweep best`"
@@ -34,9 +35,14 @@ def _row(standing: Standing) -> dict[str, object]:
 def _write(plan: RunPlan, path: Path) -> None:
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(HEADER.encode())):
         raise InputError(f"'{path}' exists, and `cotsweep best` did not write it; name another")
-    reads = (file for sweep in plan.sweeps for file in sweep.reads if file.suffix == ".py")
-    code = dict.fromkeys(os.path.relpath(file.resolve(), path.resolve().parent) for file in reads)
-    text = text_for_jobs(plan.jobs, list(code), plan.sweeps[0].figure)
+
+    def beside(files: Iterable[Path]) -> list[str]:
+        return [*dict.fromkeys(os.path.relpath(f.resolve(), path.resolve().parent) for f in files)]
+
+    code = beside(file for sweep in plan.sweeps for file in sweep.reads if file.suffix == ".py")
+    first = read_sweep(plan.sweeps[0].path)
+    figure = beside([first.figure_script])[0] if first.figure_script else first.figure
+    text = text_for_jobs(plan.jobs, code, figure, beside(first.claims))
     try:
         path.write_text(f"{HEADER} for {plan.sweeps[0].name}.\n{text}", encoding="utf-8")
     except OSError as error:

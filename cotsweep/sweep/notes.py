@@ -6,10 +6,11 @@ from pathlib import Path
 
 from cotsweep.models.trial import NO_MODEL
 from cotsweep.sweep import grids
+from cotsweep.sweep.document import Place
 from cotsweep.sweep.grids import Grid
 from cotsweep.sweep.jobs import Job
 from cotsweep.sweep.names import value_text
-from cotsweep.sweep.parse import SweepFile
+from cotsweep.sweep.parse import Layer, SweepFile
 from cotsweep.sweep.resolve import combine
 from cotsweep.system import bundled
 from cotsweep.tasks.base import flattened_step
@@ -32,18 +33,23 @@ def _values(union: list[Grid], keys: Collection[str]) -> dict[str, dict[object, 
     return found
 
 
+def _places(layers: Sequence[Layer]) -> dict[str, Place]:
+    """Where each key was last written."""
+    return {
+        key: axis.place
+        for layer in layers
+        for grid in (layer.fixed, *layer.grids, layer.seeds)
+        for axis in grid
+        for key in axis.keys
+    }
+
+
 def replaced_values(
     file: SweepFile, scale: str, overrides: Grid, searched: Collection[str]
 ) -> Iterator[str]:
     """A note for each of the user's own values that the scale, a pin or the search replaces."""
     home, overlay = bundled.folder("sweeps").resolve(), file.scales.get(scale, [])
-    written = {
-        key: axis.place
-        for layer in file.layers
-        for grid in (layer.fixed, *layer.grids, layer.seeds)
-        for axis in grid
-        for key in axis.keys
-    }
+    written, scaled = _places(file.layers), _places(overlay)
     pinned, overridden = (
         {k: a.place for a in grid for k in a.keys} for grid in (file.pins, overrides)
     )
@@ -60,7 +66,7 @@ def replaced_values(
             change = f"replaces {key} = {old}" + (f" by {new}" if new else "")
             if key in pinned:
                 yield f"{written[key]}: the pin at {pinned[key]} {change}"
-            else:
+            elif key not in scaled or scaled[key].source != written[key].source:  # else it is meant
                 yield f"{written[key]}: the scale '{scale}' {change}; 'pin:' would keep it"
 
 

@@ -49,9 +49,7 @@ class SweepFile:
     members: "list[SweepFile]" = field(default_factory=list)
     keys: ConfigSchema = field(default_factory=ConfigSchema)
     reads: list[Path] = field(default_factory=list)  # every file that it took to read this one
-    named: list[Path] = field(
-        default_factory=list
-    )  # every script that those name, even if replaced
+    named: list[Path] = field(default_factory=list)  # every script in those, even if replaced
 
     @property
     def scripts(self) -> list[Path]:

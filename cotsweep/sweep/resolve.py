@@ -77,7 +77,8 @@ def _task_changes(task: Task, changes: dict[str, Any]) -> tuple[str, ...]:
         return ()
     try:
         fields = {name: task.config[name] for name in task.fields()} | changes
-        tested = _section(type(task), tuple(fields.items()))
+        kind: Any = type(task)
+        tested = _section(kind, tuple(fields.items()))
     except ConfigError as error:
         raise ConfigError(f"eval.task: {error}", *(TESTED_TASK + n for n in changes)) from None
     differing = sorted(name for name in task.fields() if tested.config[name] != task.config[name])

@@ -57,7 +57,9 @@ def file_for_mapping(sweep: Mapping[str, Any]) -> Path:
     return folder / f"{name}.yaml"
 
 
-def text_for_jobs(jobs: Sequence[Job], code: Sequence[str], figure: str | None) -> str:
+def text_for_jobs(
+    jobs: Sequence[Job], code: Sequence[str], figure: str | None, claims: Sequence[str] = ()
+) -> str:
     """A sweep without includes or scales, so that it means these jobs on any machine."""
     rows = []
     for job in jobs:
@@ -86,7 +88,7 @@ def text_for_jobs(jobs: Sequence[Job], code: Sequence[str], figure: str | None) 
     }
     shared = {} if kinds_vary else shared
     grid = [{key: value for key, value in row.items() if key not in shared} for row in rows]
-    optional = {"code": list(code), "figure": figure}
+    optional = {"code": list(code), "figure": figure, "claims": list(claims)}
     head = {key: value for key, value in optional.items() if value}
     fixed = yaml.safe_dump(_plain({"set": shared}), sort_keys=False) if shared else ""
     return (yaml.safe_dump(head) if head else "") + fixed + _dump(_plain({"grid": grid}))

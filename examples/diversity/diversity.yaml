@@ -7,8 +7,8 @@ set:
   task: {kind: noisy_linear, d: 8}
   model: {size: 3/4/64, init: tuned}
   train:
-    {examples: 16, steps: 2000, batch: 48, precision: bf16, optimizer: soap, matrix_lr: 0.005,
-     lr: 0.004, beta2: 0.95, warmup: 50, decay: 0.5, clip: 1}
+    {examples: 16, steps: 2000, batch: 48, optimizer: soap, matrix_lr: 0.005, lr: 0.004,
+     beta2: 0.95, warmup: 50, decay: 0.5, clip: 1}
   eval.prompts: 2000
   history: {points: 4, prompts: 64}
 grid:
@@ -17,6 +17,6 @@ grid:
 seeds: [0, 1, 2]
 scales:
   smoke:
-    set: {task.d: 2, model.size: 1/2/16, train: {examples: 4, steps: 4, batch: 8, precision: fp32},
+    set: {task.d: 2, model.size: 1/2/16, train: {examples: 4, steps: 4, batch: 8},
           eval.prompts: 20, history: {points: 1, prompts: 20}}
     grid: {train.pool: [2, 8]}

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import copy
 import functools
+from typing import TYPE_CHECKING
 
 from cotsweep.config.settings import ModelConfig
 from cotsweep.models.backbone import Backbone, Decoder, ModuleFacts
 from cotsweep.system.lazy import torch
+
+if TYPE_CHECKING:
+    from transformers import GPT2Model
 
 
 class Gpt2(Backbone):
     kind = "gpt2"
     seeds_dropout = False
 
-    def build(self, gpt2: torch.nn.Module) -> torch.nn.Module:
+    def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         return gpt2
 
     def describe_module(self, size: ModelConfig) -> ModuleFacts:
@@ -31,10 +35,10 @@ class Gpt2NoPositions(Gpt2):
     any_length = True
     gives_way = True
 
-    def build(self, gpt2: torch.nn.Module) -> torch.nn.Module:
+    def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         from cotsweep.models.no_positions import NoPositions
 
-        gpt2.wpe = NoPositions(gpt2.config.n_embd)
+        gpt2.add_module("wpe", NoPositions(gpt2.config.n_embd))
         return gpt2
 
     def describe_module(self, size: ModelConfig) -> ModuleFacts:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from cotsweep.config.settings import ModelConfig
 from cotsweep.errors import ConfigError
 from cotsweep.models.backbone import Backbone, Decoder, ModuleFacts
 from cotsweep.system.lazy import torch
+
+if TYPE_CHECKING:
+    from transformers import GPT2Model
 
 
 class Llama(Backbone):
@@ -21,7 +26,7 @@ class Llama(Backbone):
             )
             raise ConfigError(message, "model.width", "model.heads", "backbone.kind")
 
-    def build(self, gpt2: torch.nn.Module) -> torch.nn.Module:
+    def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         from transformers import LlamaConfig, LlamaModel
 
         width, heads = gpt2.config.n_embd, gpt2.config.n_head
@@ -41,9 +46,7 @@ class Llama(Backbone):
         llama.embed_tokens.requires_grad_(False)  # never read: tokens arrive as embeddings
         return llama
 
-    def adopt_start(
-        self, module: torch.nn.Module, gpt2: torch.nn.Module, size: ModelConfig
-    ) -> None:
+    def adopt_start(self, module: torch.nn.Module, gpt2: GPT2Model, size: ModelConfig) -> None:
         from cotsweep.models.tuned_start import start_llama
 
         start_llama(module, gpt2, size)
