@@ -4,7 +4,6 @@ include: tuned.yaml
 at_scale: laptop
 set:
   task: {d: 10, k: 8}
-  train.precision: bf16
   eval: {seed: 100, probes: [composed]}
   history.points: 1
 seeds: [100, 101]

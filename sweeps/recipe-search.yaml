@@ -2,7 +2,7 @@
 include: tuned.yaml
 at_scale: laptop
 set:
-  train: {precision: bf16, examples: 30, steps: 1000, curriculum_steps: 600}
+  train: {examples: 30, steps: 1000, curriculum_steps: 600}
   eval: {prompts: 500, seed: 100, probes: [composed]}
   history: {points: 5, prompts: 128}
 grid:
@@ -24,5 +24,5 @@ scales:
     set:
       task: {d: 3, k: 2}
       model.size: 2/2/16
-      train: {precision: fp32, steps: 20, curriculum_steps: 10}
+      train: {steps: 20, curriculum_steps: 10}
       eval.prompts: 20
