@@ -7,6 +7,7 @@ import torch
 from helpers import filled
 
 from cotsweep.config.settings import EvalConfig
+from cotsweep.evaluation.baselines.direct import NearestNeighbours
 from cotsweep.evaluation.baselines.linear import ridge
 from cotsweep.evaluation.evaluate import evaluate_baselines
 from cotsweep.tasks.base import draw
@@ -15,6 +16,7 @@ from cotsweep.tasks.relu_mlp import ReluMlp
 from cotsweep.tasks.sampling import seeded
 from cotsweep.tasks.solvers import descent, posterior
 
+DIRECT = ("direct_least_squares", "nearest_neighbours", "averaging")
 REFERENCE_ERROR = 0.006  # of the independent Monte Carlo estimates below
 
 
@@ -68,6 +70,20 @@ def test_deep_linear_agrees_with_the_closed_forms():
     assert found["bayes", "per_layer", 3].risk[0] == pytest.approx(0.75, abs=0.08)
 
 
+def test_the_direct_baselines_agree_with_the_closed_forms_of_a_linear_map():
+    found = curves(DeepLinear(), examples=7)  # y is x turned, and d = 5
+    fitted, averaged = (found[name, "composed", 6] for name in DIRECT[::2])
+    assert_near(fitted, {n: max(0, 1 - n / 5) for n in range(8)})
+    assert_near(averaged, {0: 1} | {n: 6 / n for n in range(1, 8)})
+
+
+def test_nearest_neighbours_equal_a_search_for_every_n():
+    x, y, queries = np.random.default_rng(0).normal(size=(3, 9, 2))
+    found = NearestNeighbours().predict(*(torch.tensor(a)[None] for a in (x, y, queries)))[0]
+    nearest = [np.linalg.norm(x[:n] - queries[n], axis=1).argsort()[:3] for n in range(1, 9)]
+    np.testing.assert_allclose(found, [[0, 0], *(y[rows].mean(0) for rows in nearest)])
+
+
 @pytest.mark.parametrize("activation", ["leaky_relu", "tanh"])
 def test_an_invertible_activation_is_solved_by_as_many_examples_as_inputs(activation):
     risk = curves(ReluMlp(d=4, k=3, depth=3, activation=activation, slope=0.3), 200, 9)[
@@ -89,7 +105,7 @@ def test_ridge_equals_solving_afresh_for_every_n(penalty):
 
 def test_baselines_face_the_corrupted_prompts_and_claim_no_limit_there():
     clean, noisy = (curves(DeepLinear(depth=2), 400, 20, noise=noise) for noise in (0, 0.5))
-    assert {key.predictor for key in noisy} == {"ridge", "least_squares"}
+    assert {key.predictor for key in noisy} == {"ridge", "least_squares", *DIRECT}
     # Least squares with noisy targets has risk noise^2 d / (n - d - 1).
     assert_near(noisy["least_squares", "per_layer", 1], {20: 0.25 * 5 / 14})
     assert noisy["ridge", "composed", 2].risk[20] > 3 * clean["ridge", "composed", 2].risk[20]

@@ -32,7 +32,7 @@ def shaken(trial):
 
 def slow_answers(model, context, own, feed_back):
     """Token by token through transformers' GPT-2: each output's predictions [batch, n, width]."""
-    answers = []
+    answers, task = [], model.trial.task
     for n in range(own[0].shape[1]):
         tokens = [
             model.read_in[name](step[:, i])
@@ -44,7 +44,8 @@ def slow_answers(model, context, own, feed_back):
             tokens.append(model.read_in[model.names[role]](step))
             hidden = model.net.outputs(torch.stack(tokens, dim=1))[:, -1]
             outputs.append(model.read_out[model.names[target]](hidden))
-            step = outputs[-1] if feed_back else own[target][:, n]
+            chosen = task.feed_back(outputs[-1][:, None], model.trial.shown_steps[target])
+            step = chosen[:, 0] if feed_back else own[target][:, n]
         answers.append(outputs)
     return [torch.stack(column, dim=1) for column in zip(*answers, strict=True)]
 

@@ -20,10 +20,13 @@ def scripts_of(run: Selection) -> Scripts:
     if not request.scripts:
         return Scripts()
     named = " and ".join(request.scripts)
-    if (path := origins.locate(request, files)) is None or origins.came_with(request, path, files):
-        return Scripts(
-            problem=f"{named} did not run, since {Path(request.source).name} is not here"
-        )
+    path = Path(request.file) if request.file else origins.locate(request, files)
+    if path is None:
+        missing = f"{request.source} is not here; go to the folder that has it"
+        return Scripts(problem=f"{named} did not run, since {missing}")
+    if origins.came_with(request, path, files):
+        foreign = f"{path.name} came with the results; read the code, and run that sweep"
+        return Scripts(problem=f"{named} did not run, since {foreign}")
     try:
         file = read_sweep(path)
     except InputError as error:

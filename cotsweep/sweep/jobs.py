@@ -19,9 +19,7 @@ class Job:
     trial: Trial
     evals: tuple[EvalConfig, ...]
     history: HistoryConfig = field(default_factory=HistoryConfig)
-    code: tuple[
-        Source, ...
-    ] = ()  # the files of the probes, baselines and metrics that `evals` name
+    code: tuple[Source, ...] = ()  # the files of the probes, baselines and metrics in `evals`
     pause_at: int | None = None  # a step at which to checkpoint and end, for a search to judge
 
     def __post_init__(self) -> None:
