@@ -3,12 +3,12 @@
 include: tuned.yaml
 at_scale: laptop
 set:
+  seed: 100
   task: {d: 10, k: 8}
   eval: {seed: 100, probes: [composed]}
   history.points: 1
-seeds: [100, 101]
 grid:
-  - train.optimizer: soap
+  - seed: [100, 101]  # how much chance alone changes
   - {train.optimizer: adam, train.lr: 0.002}
   - train.grow_dims: 0
   - model.lookback: 0
