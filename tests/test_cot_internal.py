@@ -12,6 +12,7 @@ import cotsweep
 from cotsweep.config.settings import EvalConfig
 from cotsweep.evaluation.evaluate import evaluate
 from cotsweep.models.chain_model import ChainModel
+from cotsweep.report.plots.generic import DIRECT
 from cotsweep.tasks.relu_mlp import ReluMlp
 from cotsweep.training import gradients, schedule
 from cotsweep.training.batches import training_batch
@@ -70,7 +71,7 @@ def test_blind_changes_the_risk_only_of_a_model_that_reads_its_steps(prompts):
 def test_it_is_labelled_as_our_addition_and_never_drawn_as_cot_i(cli, tiny):
     assert cli("run", tiny("grid: {mode: [icl, cot_i, cot_internal]}")).status == 0
     series = {*pd.read_csv("results/figures/sweep.csv")["series"]}
-    assert series == {"ICL", "CoT-I", "CoT-internal (ours)", "Bayes limit"}
+    assert series == {"ICL", "CoT-I", "CoT-internal (ours)", "Bayes limit", *DIRECT}
     assert {*cotsweep.load("results").query("probe == 'blind'")["mode"]} == {
         "cot_i",
         "cot_internal",

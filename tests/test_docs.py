@@ -38,7 +38,8 @@ def test_the_manuals_probe_and_baseline_run(cli, tiny, write):
     assert cli("run", tiny(f"code: {write(code, 'measures.py')}")).status == 0
     risks = cotsweep.load("results")
     assert {"reversed_x", "previous_y"} <= {*risks["probe"], *risks["predictor"]}
-    assert len(cotsweep.load("results", metric="absolute_error")) == len(risks)
+    predicted = risks[~risks["predictor"].str.startswith("relu_descent")]
+    assert len(cotsweep.load("results", metric="absolute_error")) == len(predicted)
 
 
 def test_every_sweep_in_the_docs_and_examples_resolves(cli, write):

@@ -114,7 +114,8 @@ def test_a_bundled_figure_with_a_gap_falls_back_and_its_claims_are_not_judged(cl
             record.unlink()
     lose(run_of("fig4"), "icl size=1/1/8")
     assert "2 not run" in cli("report").out
-    numbers = pd.read_csv("results/figures/fig4-smoke.csv").query("series != 'Bayes limit'")
+    numbers = pd.read_csv("results/figures/fig4-smoke.csv")
+    numbers = numbers[~numbers["series"].isin(["Bayes limit", *generic.DIRECT])]
     assert len(numbers.groupby(["panel", "series"])) == 8
     assert set(numbers["note"]) == {"Missing: icl size=1/1/8."}
 
