@@ -146,6 +146,11 @@ def test_the_figure_says_who_got_the_tuned_start(cli, tiny):
     assert alone.endswith("prompts. Tuned start for the read-ins and read-outs only.")
 
 
+def test_the_figure_names_no_look_back_heads_that_the_model_lacks(cli, tiny):
+    cli("run", tiny("set: {model: {init: tuned, lookback: 0}}"))
+    assert caption(run_of()).endswith("Tuned start without look-back heads.")
+
+
 def test_titles_name_no_field_that_has_no_effect(cli, tiny):
     idle = "set: {train.matrix_lr: 0.001, train.noise: 0.1}\n"
     cli("run", tiny(idle + "grid: {mode: [icl, cot_io], train.optimizer: [adam, muon]}"))

@@ -14,6 +14,7 @@ import cotsweep
 from cotsweep.config.registry import kinds_in
 from cotsweep.config.source import read_source
 from cotsweep.models.chain_model import ChainModel
+from cotsweep.report.plots.generic import DIRECT
 from cotsweep.tasks.relu_mlp import ReluMlp
 
 EXAMPLES = ROOT / "examples"
@@ -63,10 +64,17 @@ def test_a_task_gets_every_mode_probe_and_plot(cli):
         "filtered_control",
         "y_zero",
         "y_random",
+        "blind",
     }
     assert (set(risks["task.keep"]), set(risks["layer"])) == ({3}, {1, 2, 3})
     (numbers,) = Path("results/figures").glob("*.csv")
-    assert set(pd.read_csv(numbers)["series"]) == {"ICL", "CoT-I", "CoT-I/O", "stepwise ridge"}
+    assert set(pd.read_csv(numbers)["series"]) == {
+        "ICL",
+        "CoT-I",
+        "CoT-I/O",
+        "stepwise ridge",
+        *DIRECT,
+    }
 
 
 def test_a_backbone_is_swept_inspected_and_loaded_only_with_its_code(cli):

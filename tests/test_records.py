@@ -169,7 +169,7 @@ def test_figures_say_when_code_was_edited_without_running_it(cli):
 
 
 def test_suggested_commands_work_as_printed(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("cotsweep.cli.figures.render_all", lambda run: (["figure.png"], ""))
+    monkeypatch.setattr("cotsweep.cli.figures.render_all", lambda *_: (["figure.png"], ""))
     scales = "scales: {laptop: {set: {train.steps: 2}}, tiny: {set: {train.steps: 3}}}\n"
     file, results = sweep_file(tmp_path / "my files/it's.yaml", more=scales), tmp_path / "a b"
     record(file, results, scale="paper")  # as written, though no --scale would mean laptop
@@ -215,7 +215,7 @@ def test_a_later_column_is_kept_and_a_later_lineage_is_passed_over():
 
 def test_a_sweep_with_diverged_trials_is_drawn_and_no_rerun_is_advised(cli, monkeypatch):
     shutil.copytree(ROOT / "tests/release/results", "results")
-    monkeypatch.setattr("cotsweep.cli.figures.render_all", lambda run: (["figure.png"], ""))
+    monkeypatch.setattr("cotsweep.cli.figures.render_all", lambda *_: (["figure.png"], ""))
     for cause, advised in (("diverged: the loss turned nan", False), ("out of memory", True)):
         Store("results").note_failure("7bc1a4c1fc70302b", cause)
         _, out, err = cli("figures")

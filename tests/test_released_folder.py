@@ -36,11 +36,17 @@ def test_its_models_give_their_stored_risks():
         assert risk == pytest.approx(row.risk, rel=1e-4)
 
 
-def test_it_resumes_where_it_stopped_draws_and_changes_no_stored_table(cli, steps):
+def test_it_resumes_where_it_stopped_draws_and_changes_no_stored_row(cli, steps):
     before = {p: data for p, data in snapshot("results").items() if p.suffix == ".parquet"}
+    rows = {table: stored("results", table) for table in ("risks", "history")}
+    blocks = pd.read_parquet("results/blocks")
     assert cli("run", "stored.yaml").status == 0
     assert [step for _, step in steps] == [5, 6, 7]
-    assert before.items() <= snapshot("results").items()
+    # Only the baselines' files change: they gain those that the release did not have.
+    changed = {path.name[:16] for path, _ in before.items() - snapshot("results").items()}
+    assert changed <= {*blocks.query("predictor != 'model'")["trial"]}
+    for table, old in (rows | {"blocks": blocks}).items():
+        assert len(old.merge(pd.read_parquet(f"results/{table}"))) == len(old)
     assert [path.name for path in Path("results/requests").iterdir()] == ["stored.json"]
     assert pd.read_csv("results/figures/stored.csv")["seeds"].max() == 2
     cli("run", "stored.yaml", "--results=afresh")

@@ -36,7 +36,7 @@ def report(results: str, scale: str | None, overrides: Sequence[str]) -> int:
         for f in written.findings
     ]
     if rows:
-        print(f"Claims at {written.stamp}: {written.tally}", *written.conditions, sep="\n")
+        print(f"Claims, {written.stamp}: {written.tally}", *written.conditions, sep="\n")
         print(f"\n{console.table(HEADER, rows)}\n")
     print(f"Report:   {store.files.describe(f'{written.name}.html')}")
     if rows:

@@ -6,12 +6,12 @@ import pandas as pd
 
 from cotsweep.models.trial import INTERNAL
 from cotsweep.report.fields import without_seed
-from cotsweep.report.plots.style import TUNED_NOTE
 from cotsweep.report.selection import Selection
 
 MAX_NAMES = 12
 STARTS = {
-    "tuned": TUNED_NOTE.strip(" ."),
+    "tuned": "Tuned start with look-back heads",
+    "no look-back": "Tuned start without look-back heads",
     "read-ins": "Tuned start for the read-ins and read-outs only",
     "gpt2": "No tuned start",
 }
@@ -43,6 +43,7 @@ def _starts(run: Selection, models: pd.DataFrame) -> str:
     """Who got the tuned start, since it moves the risk more than most fields do."""
     entries = {trial["id"]: trial for trial in run.request.trials}
     labels = models["trial"].map(lambda trial: entries[trial].get("start", "tuned"))
+    labels = labels.mask((labels == "tuned") & (models["model.lookback"] == 0), "no look-back")
     start = labels.where(models["model.init"] == "tuned", "gpt2")
     if start.nunique() == 1:
         return "" if start.iloc[0] == "gpt2" else f" {STARTS.get(start.iloc[0], start.iloc[0])}."
