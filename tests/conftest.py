@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+import signal
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,8 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 torch.set_num_threads(1)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Ended(NamedTuple):
