@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT
 
 import cotsweep
@@ -63,14 +64,16 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
                 assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings]
 
 
-def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
+@pytest.mark.parametrize(("recipe", "sweep"), [("tuned", "ingredients"), ("base", "recipe")])
+def test_the_tables_of_ingredients_are_the_stored_sweeps(cli, recipe, sweep):
     stored, page = ROOT / "examples/recipe-results", (ROOT / "docs/performance.md").read_text()
-    plan = json.loads(
-        cli("plan", "ingredients", "--scale=laptop", f"--results={stored}", "--json").out
-    )
+    page = page.partition(f"### What each ingredient of `{recipe}`")[2].partition("\n#")[0]
+    plan = json.loads(cli("plan", sweep, f"--results={stored}", "--json").out)
     assert {trial["state"] for trial in plan["trials"]} == {"done"}
     names = {trial["id"]: trial["name"].partition(" seed=")[0] for trial in plan["trials"]}
-    risks = cotsweep.load(stored).query("predictor == 'model' and probe == 'composed' and n > 0")
+    risks = cotsweep.load(stored, sweep=sweep).query(
+        "predictor == 'model' and probe == 'composed' and n > 0"
+    )
 
     def by_seed(rows):
         return ", ".join(f"{risk:.3f}" for risk in rows.groupby("seed")["risk"].mean())
@@ -83,8 +86,8 @@ def test_the_table_of_ingredients_is_the_stored_recipe_sweep(cli):
 
 
 def test_the_headline_figures_are_the_stored_ones(cli):
-    stored, page = ROOT / "examples/tuned-results", (ROOT / "docs/performance.md").read_text()
-    words = ["headline", "hard", "--set=train.precision=bf16", f"--results={stored}", "--json"]
+    stored, page = ROOT / "examples/fast-results", (ROOT / "docs/performance.md").read_text()
+    words = ["headline", "hard", "longer", f"--results={stored}", "--json"]
     assert {t["state"] for t in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
     risks = cotsweep.load(stored, sweep="headline").query(
         "predictor == 'model' and probe == 'composed'"
@@ -95,5 +98,10 @@ def test_the_headline_figures_are_the_stored_ones(cli):
         curve = risks[risks["seed"] == int(seed)].set_index("n")["risk"]
         assert curve[curve <= 0.05].index.min() == int(first)
         assert round(curve.loc[60:].max(), len(highest) - 2) == float(highest)
-    cells = json.loads(cli("best", "recipe", f"--results={stored}", "--json").out)["cells"]
+
+
+def test_the_recipes_search_is_stored(cli):
+    stored = f"--results={ROOT}/examples/recipe-results"
+    assert "3 stored" in cli("plan", "hard-searched", stored).out
+    cells = json.loads(cli("best", "recipe-search", stored, "--json").out)["cells"]
     assert [sum(cell["samples"].values()) for cell in cells] == [20] * 3

@@ -169,7 +169,7 @@ def test_arms_that_start_differently_are_warned_of_and_recorded(cli, write):
     write(BACKBONES, "nets.py")
     write("include: base\ncode: nets.py\ngrid: {backbone.kind: [gpt2, roles, plain]}")
     ended = cli("run", "sweep.yaml", "--scale=smoke")
-    assert "only gpt2, roles gets the tuned start, and plain does not" in ended.out
+    assert "the tuned start goes to gpt2, roles, but not to plain" in ended.out
     record = json.loads(Path("results/requests/sweep-smoke.json").read_text())
     assert [trial.get("start") for trial in record["trials"]] == [None, None, "read-ins"]
     assert "note:" not in cli("plan", "sweep.yaml", "--scale=smoke", "--set=model.init=gpt2").out

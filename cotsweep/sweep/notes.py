@@ -88,8 +88,8 @@ def about(jobs: Sequence[Job]) -> Iterator[str]:
             kinds[job.id in untuned].add(job.trial.backbone.kind)
     if len(kinds) == 2:
         yield (
-            f"only {', '.join(sorted(kinds[False]))} gets the tuned start, and "
-            f"{', '.join(sorted(kinds[True]))} does not; to compare fairly, pin model.init: gpt2"
+            f"the tuned start goes to {', '.join(sorted(kinds[False]))}, but not to "
+            f"{', '.join(sorted(kinds[True]))}; to compare fairly, pin model.init: gpt2"
         )
     growing = (j.trial for j in jobs if j.trial.task.source and j.trial.train.grow_dims)
     for task, trial in {trial.task: trial for trial in growing}.items():
