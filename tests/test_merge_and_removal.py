@@ -182,7 +182,11 @@ def test_rm_spares_what_runs_or_is_shared(cli, pool):
 def test_rm_takes_a_list_of_sweeps(cli):
     cli("pull", ROOT / "examples/fast-results", "results")
     assert cli("rm", "paper", "--yes").status == 0
-    assert {record.sweep for record in Store("results").requests()} == {"headline", "longer"}
+    assert {record.sweep for record in Store("results").requests()} == {
+        "headline",
+        "hard",
+        "longer",
+    }
     assert faults(Store("results")) == []
 
 
