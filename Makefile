@@ -7,8 +7,9 @@ BIN = .venv/bin
 run: .venv/installed
 	$(BIN)/cotsweep run sweeps/fig4.yaml $(ARGS)
 
+# Three workers suit two cores, since the cluster tests mostly wait.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import hypothesis
 import pytest
 import torch
+from filelock import FileLock
 from helpers import TINY
 
 from cotsweep.cli import main
@@ -98,6 +99,12 @@ def steps(monkeypatch):
 
 @pytest.fixture(scope="session")
 def smoke_paper(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("paper")
-    assert call("run", "paper", "--scale", "smoke", "--results", folder).status == 0
+    """Trained once for all of xdist's workers, whose own folders lie side by side."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with FileLock(shared / "paper.lock"):
+        if not (folder := shared / "paper").exists():
+            begun = shared / "paper-begun"
+            assert call("run", "paper", "--scale", "smoke", "--results", begun).status == 0
+            begun.rename(folder)
     return folder

@@ -61,7 +61,9 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
             assert target.exists(), (page, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings]
+                assert anchor in [
+                    re.sub("[',`]", "", h.lower()).replace(" ", "-") for h in headings
+                ]
 
 
 @pytest.mark.parametrize(("recipe", "sweep"), [("tuned", "ingredients"), ("base", "recipe")])
