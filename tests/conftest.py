@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+import shutil
 import signal
 import textwrap
 from pathlib import Path
@@ -107,4 +108,4 @@ def smoke_paper(tmp_path_factory):
             begun = shared / "paper-begun"
             assert call("run", "paper", "--scale", "smoke", "--results", begun).status == 0
             begun.rename(folder)
-    return folder
+    return shutil.copytree(folder, base / "own-paper")  # tests draw into it
