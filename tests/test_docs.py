@@ -66,11 +66,14 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
                 ]
 
 
-@pytest.mark.parametrize(("recipe", "sweep"), [("tuned", "ingredients"), ("base", "recipe")])
-def test_the_tables_of_ingredients_are_the_stored_sweeps(cli, recipe, sweep):
+@pytest.mark.parametrize(
+    ("recipe", "sweep", "scale"),
+    [("tuned", "ingredients", []), ("base", "recipe", ["--scale=laptop"])],
+)
+def test_the_tables_of_ingredients_are_the_stored_sweeps(cli, recipe, sweep, scale):
     stored, page = ROOT / "examples/recipe-results", (ROOT / "docs/performance.md").read_text()
     page = page.partition(f"### What each ingredient of `{recipe}`")[2].partition("\n#")[0]
-    plan = json.loads(cli("plan", sweep, f"--results={stored}", "--json").out)
+    plan = json.loads(cli("plan", sweep, *scale, f"--results={stored}", "--json").out)
     assert {trial["state"] for trial in plan["trials"]} == {"done"}
     names = {trial["id"]: trial["name"].partition(" seed=")[0] for trial in plan["trials"]}
     risks = cotsweep.load(stored, sweep=sweep).query(
