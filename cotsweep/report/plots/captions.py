@@ -6,11 +6,12 @@ import pandas as pd
 
 from cotsweep.models.trial import INTERNAL
 from cotsweep.report.fields import without_seed
+from cotsweep.report.plots.style import TUNED_NOTE
 from cotsweep.report.selection import Selection
 
 MAX_NAMES = 12
 STARTS = {
-    "tuned": "Tuned start with look-back heads",
+    "tuned": TUNED_NOTE.strip(" ."),
     "no look-back": "Tuned start without look-back heads",
     "read-ins": "Tuned start for the read-ins and read-outs only",
     "gpt2": "No tuned start",

@@ -14,6 +14,7 @@ MODE_COLORS = {
 }
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":", "dashdot": "-."}
 PANEL_INCHES = (3.7, 3.0)
+TUNED_NOTE = " Tuned start with look-back heads."  # in the caption of such a model
 N_LABEL, RISK_LABEL = "in-context examples n", "risk"
 
 
