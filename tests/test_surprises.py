@@ -141,12 +141,16 @@ def test_a_listing_that_could_not_be_written_is_no_success():
         ("avx512_bf16", "fp32", "train.precision=bf16 is faster"),
         ("avx2", "bf16", "only emulates bf16"),
         ("avx2", "fp32", None),
+        ("avx512_vnni", "fp32", "train.precision=bf16 is faster"),
+        ("avx512_vnni", "bf16", None),
+        ("avx512_vnni", "bf16 backbone.kind=llama", "only emulates bf16"),
+        ("avx512_vnni", "fp32 backbone.kind=llama", None),
         ("amx_bf16", "bf16", None),
     ],
 )
 def test_plan_advises_on_the_precision(cli, monkeypatch, features, precision, words):
     monkeypatch.setattr("cotsweep.system.machine.processor_features", lambda: features)
-    out = cli("plan", "fig4", f"--set=train.precision={precision}").out
+    out = cli("plan", "fig4", *(f"--set={s}" for s in f"train.precision={precision}".split())).out
     assert words in out if words else "note:" not in out
 
 

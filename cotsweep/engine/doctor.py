@@ -105,6 +105,8 @@ def _bf16() -> Findings:
     for name, has in (native or {"the processor": machine.has_bf16()}).items():
         if has:
             yield Finding("bf16", "ok", f"native on {name}")
+        elif not cards and machine.has_tile_products():
+            yield Finding("bf16", "ok", f"through 16-bit integers on {name}, for GPT-2 alone")
         else:
             yield Finding("bf16", "warning", f"emulated on {name}", "keep train.precision at fp32")
 

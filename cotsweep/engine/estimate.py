@@ -30,15 +30,25 @@ ASSUMED = {
 }
 
 
+def emulates_bf16(trial: Trial) -> bool:
+    """Whether bf16 would slow the trial here. Only GPT-2's own kernels can make do with VNNI."""
+    head = trial.model.width // trial.model.heads
+    fits_kernels = trial.backbone.has_bf16_kernels and head % 2 == 0
+    return not (machine.has_tile_products() if fits_kernels else machine.has_bf16())
+
+
 def bf16_gain() -> float:
     """About how many times faster this processor does a step's arithmetic in bf16."""
-    return 4.0 if "amx_bf16" in machine.processor_features() else 2.0 if machine.has_bf16() else 1.0
+    if "amx_bf16" in machine.processor_features():
+        return 4.0
+    return 2.0 if machine.has_tile_products() else 1.0
 
 
 def modelled_training(trial: Trial, kind: str) -> float:
     device = ASSUMED[kind]
     fixed = trial.train.steps * trial.model.layers * device.block_seconds
-    gain = bf16_gain() if kind == "cpu" and trial.train.precision == "bf16" else 1.0
+    gains = kind == "cpu" and trial.train.precision == "bf16" and not emulates_bf16(trial)
+    gain = bf16_gain() if gains else 1.0
     return fixed + cost.training_flops(trial) / (gain * device.flops)
 
 

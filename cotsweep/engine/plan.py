@@ -17,7 +17,6 @@ from cotsweep.store import Request, Store, health, lineages
 from cotsweep.sweep import Sweep, load_sweeps, merge
 from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.sweep.names import task_names, trial_names
-from cotsweep.system import machine
 from cotsweep.tasks.base import Task
 from cotsweep.training import schedule
 
@@ -180,15 +179,14 @@ class RunPlan:
         trials = [job.trial for job in jobs if job.id not in self.contents.owners]
         if self.gpus:
             return ""
-        if not machine.has_bf16():
-            emulated = any(trial.train.precision == "bf16" for trial in trials)
-            advice = "this processor only emulates bf16; --set train.precision=fp32 is faster here"
-            return advice if emulated else ""
+        if any(t.train.precision == "bf16" and estimate.emulates_bf16(t) for t in trials):
+            return "this processor only emulates bf16; --set train.precision=fp32 is faster here"
         # Narrow models spend their time outside the products.
-        paying = (t for t in trials if t.train.precision == "fp32" and t.model.width >= 64)
+        wide = (t for t in trials if t.train.precision == "fp32" and t.model.width >= 64)
+        paying = (trial for trial in wide if not estimate.emulates_bf16(trial))
         if sum(estimate.modelled_training(trial, "cpu") for trial in paying) < BF16_FROM_SECONDS:
             return ""
-        return "this processor has bf16; --set train.precision=bf16 is faster, and gives new ids"
+        return "on this processor --set train.precision=bf16 is faster, and gives new ids"
 
     @property
     def slots(self) -> int:

@@ -28,6 +28,7 @@ class Backbone(Part):
     prefix = "backbone"
     seeds_dropout: ClassVar[bool] = True  # False saves time, if the module draws no random numbers
     any_length: ClassVar[bool] = False  # True allows longer prompts than it was trained on
+    has_bf16_kernels: ClassVar[bool] = False  # True where its decoder runs through `block.cpp`
 
     def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         """A module from tokens [batch, tokens, width] to outputs of the same shape.

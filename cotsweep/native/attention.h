@@ -6,7 +6,7 @@
 #pragma once
 #include <cmath>
 
-#include "tiles.h"
+#include "products.h"
 
 // 2^x to 1e-4, or 0 outside the mask.
 static inline Floats exp2_where(uint32_t mask, Floats x) {
@@ -38,9 +38,12 @@ struct Head {
   Half half() const { return spread > 1 ? BOTH : to(left) <= 16 ? FIRST : from(left) >= 16 ? SECOND : BOTH; }
 
   // Products whose inner axis, rows or columns are its features.
-  void dots(Sums &sums, Line a, Line b) const { multiply(sums, a, b, spread, false, {BOTH, half(), BOTH}); }
-  void rows(Sums &sums, Line a, Line b, long count) const { multiply(sums, a, b, count, false, {half(), BOTH, BOTH}); }
-  void columns(Sums &sums, Line a, Line b, long count) const { multiply(sums, a, b, count, false, {BOTH, BOTH, half()}); }
+  template <class A, class B>
+  void dots(Sums &sums, A a, B b) const { multiply(sums, a, b, spread, false, {BOTH, half(), BOTH}); }
+  template <class A, class B>
+  void rows(Sums &sums, A a, B b, long count) const { multiply(sums, a, b, count, false, {half(), BOTH, BOTH}); }
+  template <class A, class B>
+  void columns(Sums &sums, A a, B b, long count) const { multiply(sums, a, b, count, false, {BOTH, BOTH, half()}); }
 
   // own[t, j - left] = x[t, j] transposed and paired, with zeros for the other heads' features.
   void pick(Tiles own, Tiles x) const {
@@ -94,15 +97,17 @@ struct AttentionForward : Attention {
 
   void run(Tiles qkv, Tiles mixed, Grid<Floats> log_sums) {
     transpose_part(qkv, 2);
+    const Factors keys(qkv, wide, 2 * wide), values(transposed);
     for (long h = 0; h < heads; h++) {
       const Head head(h, size);
       head.pick(queries, qkv);
+      const Factors asking(queries, 0, head.spread);
       for (long q = 0; q < length; q++) {
-        for (long k = 0; k <= q; k++) head.dots(scores(k), qkv.row(k, wide + head.left), queries.row(q));
+        for (long k = 0; k <= q; k++) head.dots(scores(k), keys.row(k, wide + head.left), asking.row(q));
         const Floats top = largest_scores(q) * to_bits, sum = exponentiate(q, top);
         log_sums(h, q) = top + Floats{log2_of(sum.low), log2_of(sum.high)};
         for (long j = head.left; j < head.left + head.spread; j++) {
-          head.rows(scores(0), transposed.row(j), weights.column(0), q + 1);
+          head.rows(scores(0), values.row(j), weights.column(0), q + 1);
           head.keep_rows(result(q, j), j, scores(0), {1.f / sum.low, 1.f / sum.high});
         }
       }
@@ -162,6 +167,8 @@ struct AttentionBackward : Attention {
         pair(queries_paired(t, j), qkv(t, j));
         pair(d_paired(t, j), d_mixed(t, j));
       }
+    const Factors keys_and_values(qkv, wide, 3 * wide), keys(transposed);
+    const Factors all_queries(queries_paired), d_outputs(d_paired);
     Sums sums{};
     for (long h = 0; h < heads; h++) {
       const Head head(h, size);
@@ -169,14 +176,15 @@ struct AttentionBackward : Attention {
       head.pick(d_own, d_mixed);
       head.pick(own, mixed);
       find_means(head);
+      const Factors asking(queries, 0, head.spread), d_answers(d_own, 0, head.spread);
       for (long k = 0; k < length; k++) {
-        for (long q = k; q < length; q++) differentiate(head, qkv, k, q, log_sums(h, q));
+        for (long q = k; q < length; q++) differentiate(head, keys_and_values, asking, d_answers, k, q, log_sums(h, q));
         for (long j = head.left; j < head.left + head.spread; j++) {
-          head.columns(sums, slopes.column(0, k), queries_paired.column(j, k), length - k);
+          head.columns(sums, slopes.column(0, k), all_queries.column(j, k), length - k);
           head.keep_columns(d_qkv(k, wide + j), j, sums, scale);
-          head.columns(sums, weights.column(0, k), d_paired.column(j, k), length - k);
+          head.columns(sums, weights.column(0, k), d_outputs.column(j, k), length - k);
           head.keep_columns(d_qkv(k, 2 * wide + j), j, sums, 1);
-          head.rows(sums, transposed.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
+          head.rows(sums, keys.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
           head.keep_rows(result(k, j), j, sums, {splat(scale), splat(scale)});
         }
       }
@@ -197,10 +205,11 @@ struct AttentionBackward : Attention {
   }
 
   // The weights and the scores' gradients, for one tile of keys and one of queries.
-  void differentiate(const Head &head, Tiles qkv, long k, long q, const Floats log_sum) {
+  void differentiate(const Head &head, const Factors &qkv, const Factors &asking, const Factors &d_answers, long k,
+                     long q, const Floats log_sum) {
     Sums scores, d_weights;
-    head.dots(scores, qkv.row(k, wide + head.left), queries.row(q));
-    head.dots(d_weights, qkv.row(k, 2 * wide + head.left), d_own.row(q));
+    head.dots(scores, qkv.row(k, wide + head.left), asking.row(q));
+    head.dots(d_weights, qkv.row(k, 2 * wide + head.left), d_answers.row(q));
     const Floats mean = means(q);
     const float factor = to_bits;
     Tile &weight_tile = weights(q), &slope_tile = slopes(q);

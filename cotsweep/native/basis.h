@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "tiles.h"
+#include "products.h"
 
 using Vectors = Grid<Floats>;  // one to a row
 

@@ -93,9 +93,10 @@ extern "C" void feed_backward(float *d_x, float *const *parameters, float *const
     const long count = tiles_for(rows.count);
     const Tiles inputs = as_tiles(normed, 0, wide).part(t, count);
     to_tiles(d_y.part(0, count), rows);
+    const Factors d_outputs(d_y.part(0, count));
     up.apply(inputs, [&](long i, long j, auto row) {
       Sums d_gated;
-      multiply(d_gated, d_y.row(i), down.transposed.column(j), wide);
+      multiply(d_gated, d_outputs.row(i), down.transposed.column(j), wide);
       Tile &gated = hidden(i, j);
       fill(d_hidden(i, j), [&](long r) {
         Floats slope;

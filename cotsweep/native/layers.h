@@ -2,7 +2,7 @@
 #pragma once
 #include <cmath>
 
-#include "tiles.h"
+#include "products.h"
 
 constexpr float EPSILON = 1e-5f;  // GPT-2's
 
@@ -58,10 +58,14 @@ struct Linear {
   const long inputs, outputs, parts;
   Buffer<Tile> weight;  // paired
   Buffer<Floats> bias;
+  const Factors factors;  // of the weight
 
   Linear(Parameters given, long inputs, long outputs, long parts = 1)
       : given(given), inputs(inputs), outputs(outputs), parts(parts),
-        weight(tiles_for(inputs), parts * tiles_for(outputs)), bias(weight.columns) {
+        weight(tiles_for(inputs), parts * tiles_for(outputs)), bias(weight.columns), factors(pack()) {}
+
+  // Fills the weight and the bias.
+  Tiles pack() {
     each_column([&](long j, long start, uint32_t mask) { bias(j) = load(given.bias + start, mask); });
     for (long i = 0; i < weight.rows; i++)
       each_column([&](long j, long start, uint32_t mask) {
@@ -76,6 +80,7 @@ struct Linear {
         });
         bias(j) = shifted;
       });
+    return weight;
   }
 
   // Calls visit(tile column, its first output, mask of its outputs).
@@ -88,7 +93,7 @@ struct Linear {
   // Calls use(i, j, row) for each tile of the outputs, where row(r) gives that row of the tile.
   template <class Use>
   void apply(Tiles x, Use use) const {
-    product(x, weight, [&](long i, long j, const Sums &sums) {
+    product(x, factors, [&](long i, long j, const Sums &sums) {
       use(i, j, [&sums, shift = bias(j)](long r) { return sums.row[r] + shift; });
     });
   }
@@ -100,28 +105,34 @@ struct Linear {
 
 // A linear layer in the backward pass. It takes up to `most` rows of tiles at a time.
 struct Learner : Linear {
-  Buffer<Tile> transposed, x_transposed, d_y_paired;
+  Buffer<Tile> weight_transposed, x_transposed, d_y_paired;
   Buffer<Sums> d_weight, d_normed;
   Buffer<Floats> d_bias;
+  const Factors transposed;  // of weight_transposed
   bool started = false;
 
   Learner(long most, Parameters given, long inputs, long outputs, long parts = 1)
-      : Linear(given, inputs, outputs, parts), transposed(weight.columns, weight.rows),
+      : Linear(given, inputs, outputs, parts), weight_transposed(weight.columns, weight.rows),
         x_transposed(weight.rows, most), d_y_paired(most), d_weight(weight.rows, weight.columns),
-        d_normed(weight.rows), d_bias(weight.columns) {
+        d_normed(weight.rows), d_bias(weight.columns), transposed(transpose_weight()) {
     d_bias.clear();
+  }
+
+  Tiles transpose_weight() {
     for (long i = 0; i < weight.rows; i++)
       for (long j = 0; j < weight.columns; j++) {
         Tile plain;
         flip(plain, weight(i, j));
-        pair(transposed(j, i), plain);
+        pair(weight_transposed(j, i), plain);
       }
+    return weight_transposed;
   }
 
   // Adds these tokens' share to the parameters' gradients.
   void learn(Tiles x, Tiles d_y) {
     for (long t = 0; t < x.rows; t++)
       for (long i = 0; i < x.columns; i++) transpose(x_transposed(i, t), x(t, i));
+    const Factors inputs(x_transposed, 0, x.rows);
     const __m512i ones = narrow({splat(1), splat(1)});
     for (long j = 0; j < d_y.columns; j++) {
       for (long t = 0; t < x.rows; t++) {
@@ -131,8 +142,8 @@ struct Learner : Linear {
         for (long p = 0; p < 16; p++) sum = {add_dots(sum.low, pairs[p], ones), add_dots(sum.high, pairs[p + 16], ones)};
         d_bias(j) += sum;
       }
-      for (long i = 0; i < x.columns; i++)
-        multiply(d_weight(i, j), x_transposed.row(i), d_y_paired.column(0), x.rows, started);
+      const Factors column(d_y_paired.part(0, x.rows));
+      for (long i = 0; i < x.columns; i++) multiply(d_weight(i, j), inputs.row(i), column.column(0), x.rows, started);
     }
     started = true;
   }
@@ -140,7 +151,8 @@ struct Learner : Linear {
   // Adds to d_x the gradient through this layer and the layer norm before it.
   void pass_back(Rows d_x, Tiles d_y, Tiles normed, const float *scales) {
     for (long t = 0; t < d_y.rows; t++) {
-      for (long i = 0; i < weight.rows; i++) multiply(d_normed(i), d_y.row(t), transposed.column(i), d_y.columns);
+      const Factors row(d_y.part(t, 1));
+      for (long i = 0; i < weight.rows; i++) multiply(d_normed(i), row.row(0), transposed.column(i), d_y.columns);
       normalize_backward(d_x.part(t * SIDE, SIDE), d_normed.data, normed.row(t), scales + t * SIDE);
     }
   }

@@ -22,24 +22,26 @@ struct Rotation {
   template <class Use>
   void into(Tiles left, Tiles x, Tiles right, Use use) {
     turn_rows(x, [&](Tile &to, long k, long j) { flip(to, right(j, k)); });
-    product(left, half, use);
+    product(left, Factors(half), use);
   }
 
   template <class Use>
   void out_of(Tiles left, Tiles x, Tiles right, Use use) {
     turn_rows(x, [&](Tile &to, long k, long j) { pair(to, right(k, j)); });
     transpose_all(left_transposed, left);
-    product(left_transposed, half, use);
+    product(left_transposed, Factors(half), use);
   }
 
   // half = x times the matrix whose paired tiles `make` gives.
   template <class Make>
   void turn_rows(Tiles x, Make make) {
+    const Factors left(x);
     Sums sums;
     for (long j = 0; j < columns; j++) {
       for (long k = 0; k < columns; k++) make(strip(k), k, j);
+      const Factors right(strip);
       for (long i = 0; i < rows; i++) {
-        multiply(sums, x.row(i), strip.column(0), columns);
+        multiply(sums, left.row(i), right.column(0), columns);
         fill_paired(half(i, j), [&](long r) { return sums.row[r]; });
       }
     }
@@ -49,15 +51,15 @@ struct Rotation {
 // covariance = keep * covariance + (1 - keep) * x * x'
 static void blend(Grid<Sums> covariance, Tiles x, float keep) {
   Buffer<Tile> transposed(x.rows, x.columns);
+  for (long n = 0; n < x.rows * x.columns; n++) flip(transposed.data[n], x.data[n]);
+  const Factors left(x), right(transposed);
   Sums sums;
-  for (long i = 0; i < x.rows; i++) {
-    for (long k = 0; k < x.columns; k++) flip(transposed(i, k), x(i, k));
+  for (long i = 0; i < x.rows; i++)
     for (long j = 0; j <= i; j++) {
-      multiply(sums, x.row(i), transposed.row(j), x.columns);
+      multiply(sums, left.row(i), right.row(j), x.columns);
       Floats *old = covariance(i, j).row;
       for (long r = 0; r < SIDE; r++) old[r] = old[r] * keep + sums.row[r] * (1 - keep);
     }
-  }
 }
 
 extern "C" void soap_covariances(float *const *gradients, float *left, float *right, float keep, long count,

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "tiles.h"
+#include "products.h"
 
 constexpr float EPSILON = 1e-5f, LOG2_E = 1.44269504f;
 

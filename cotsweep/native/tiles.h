@@ -1,12 +1,10 @@
-// Matrices as grids of 32 x 32 bf16 tiles, and their products in fp32, by AMX or by AVX-512 BF16.
+// Matrices as grids of 32 x 32 bf16 tiles.
 //
 // A tile is plain or paired. Row r of a plain tile holds that row's 32 numbers. Row 16 * h + p of a
-// paired one interleaves rows 2p and 2p + 1, over half h of the columns. Both instruction sets
-// multiply a plain tile by a paired one. Tiles that overhang a matrix are filled with zeros.
+// paired one interleaves rows 2p and 2p + 1, over half h of the columns. A product takes a
+// plain tile and a paired one. Tiles that overhang a matrix are filled with zeros.
 #pragma once
 #include <immintrin.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -53,7 +51,16 @@ static inline void store(float *to, uint32_t mask, Floats a) {
   _mm512_mask_storeu_ps(to + 16, mask >> 16, a.high);
 }
 
+#if VNNI  // it has no instruction for this; ties go away from zero
+static inline __m512i narrow(Floats a) {
+  alignas(64) static constexpr uint16_t UPPER[] = {1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                                                   33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+  auto rounded = [](Vec x) { return _mm512_add_epi32((__m512i)x, _mm512_set1_epi32(0x8000)); };
+  return _mm512_permutex2var_epi16(rounded(a.low), _mm512_load_si512(UPPER), rounded(a.high));
+}
+#else
 static inline __m512i narrow(Floats a) { return (__m512i)_mm512_cvtne2ps_pbh(a.high, a.low); }
+#endif
 
 static inline Floats widen(const __m512i &row) {
   auto half = [&](int h) { return (Vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(((const __m256i *)&row)[h]), 16); };
@@ -61,7 +68,15 @@ static inline Floats widen(const __m512i &row) {
 }
 
 // In each lane, sum + the dot product of a's and b's pairs.
-static inline Vec add_dots(Vec sum, __m512i a, __m512i b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
+static inline Vec add_dots(Vec sum, __m512i a, __m512i b) {
+#if VNNI
+  auto even = [](__m512i x) { return (Vec)_mm512_slli_epi32(x, 16); };
+  auto odd = [](__m512i x) { return (Vec)_mm512_and_si512(x, _mm512_set1_epi32(0xffff0000)); };
+  return sum + (even(a) * even(b) + odd(a) * odd(b));
+#else
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#endif
+}
 
 // Fills a plain tile with row(r), for each r.
 template <class Row>
@@ -137,11 +152,13 @@ static inline void transpose(Tile &to, const Tile &from) {
   flip(to, to);
 }
 
-struct Line {  // of tiles, along a row or a column
-  const Tile *start;
+template <class T>
+struct LineOf {  // tiles along a row or a column
+  const T *start;
   long step;
-  const Tile &operator[](long k) const { return start[k * step]; }
+  const T &operator[](long k) const { return start[k * step]; }
 };
+using Line = LineOf<Tile>;
 
 // A view, row by row.
 template <class T>
@@ -149,8 +166,8 @@ struct Grid {
   T *data;
   long rows, columns;
   T &operator()(long i, long j = 0) const { return data[i * columns + j]; }
-  Line row(long i, long from = 0) const { return {&(*this)(i, from), 1}; }
-  Line column(long j, long from = 0) const { return {&(*this)(from, j), columns}; }
+  LineOf<T> row(long i, long from = 0) const { return {&(*this)(i, from), 1}; }
+  LineOf<T> column(long j, long from = 0) const { return {&(*this)(from, j), columns}; }
   Grid part(long from, long count) const { return {data + from * columns, count, columns}; }
 };
 
@@ -192,115 +209,4 @@ struct Rows {
 static inline void to_tiles(Tiles to, Rows from) {
   for (long i = 0; i < to.rows; i++)
     for (long j = 0; j < to.columns; j++) fill(to(i, j), [&](long r) { return from.get(i * SIDE + r, j); });
-}
-
-// The halves of a tile that matter along each axis of a product. The other halves of the rows and
-// columns may be left as they were, and the other half of the inner axis must add nothing.
-enum Half { FIRST = 1, SECOND = 2, BOTH = 3 };
-struct Needed {
-  Half rows = BOTH, inner = BOTH, columns = BOTH;
-};
-
-// sums (+)= the sum over k < count of plain a[k] times paired b[k]
-#if AMX
-static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false, Needed needed = {}) {
-  asm volatile("" ::: "memory");  // GCC's tile intrinsics do not say which memory they use
-  // Registers 0 to 3 hold the quarters of the sums. A lone half of an axis takes the first's place.
-  const long top = needed.rows == SECOND ? 16 : 0, left = needed.columns == SECOND ? 16 : 0;
-  const bool tall = needed.rows == BOTH, wide = needed.columns == BOTH;
-  float *const corner = (float *)&sums.row[top] + left, *const below = corner + 16 * SIDE;
-  if (add) {
-    _tile_loadd(0, corner, 128);
-    if (wide) _tile_loadd(1, corner + 16, 128);
-    if (tall) _tile_loadd(2, below, 128);
-    if (tall && wide) _tile_loadd(3, below + 16, 128);
-  } else {
-    _tile_zero(0);
-    _tile_zero(1);
-    _tile_zero(2);
-    _tile_zero(3);
-  }
-  for (long k = 0; k < count; k++) {  // b streams past the first cache, so that a can stay there
-    _tile_loadd(4, a[k].row + top, 64);
-    _tile_stream_loadd(6, b[k].row + left, 64);
-    _tile_dpbf16ps(0, 4, 6);
-    if (wide) _tile_stream_loadd(7, b[k].row + 16, 64);
-    if (wide) _tile_dpbf16ps(1, 4, 7);
-    if (tall) _tile_loadd(5, a[k].row + 16, 64);
-    if (tall) _tile_dpbf16ps(2, 5, 6);
-    if (tall && wide) _tile_dpbf16ps(3, 5, 7);
-  }
-  _tile_stored(0, corner, 128);
-  if (wide) _tile_stored(1, corner + 16, 128);
-  if (tall) _tile_stored(2, below, 128);
-  if (tall && wide) _tile_stored(3, below + 16, 128);
-  asm volatile("" ::: "memory");
-}
-#else
-// Sixteen sums at a time, which hides the instruction's latency: WIDE vectors in each of some rows.
-template <long WIDE>
-static void multiply_strips(Sums &sums, Line a, Line b, long count, bool add, Needed needed) {
-  typedef int32_t Pair __attribute__((may_alias));
-  auto from = [](Half half) { return half == SECOND ? 16 : 0; };
-  auto to = [](Half half) { return half == FIRST ? 16 : 32; };
-  const long left = from(needed.columns);
-  for (long top = from(needed.rows); top < to(needed.rows); top += 16 / WIDE) {
-    auto stored = [&](long n) -> Vec & { return ((Vec *)&sums.row[top + n / WIDE])[left / 16 + n % WIDE]; };
-    Vec sum[16];
-#pragma GCC unroll 16
-    for (long n = 0; n < 16; n++) sum[n] = add ? stored(n) : Vec{};
-    for (long k = 0; k < count; k++)
-      for (long p = from(needed.inner) / 2; p < to(needed.inner) / 2; p++)
-#pragma GCC unroll 16
-        for (long n = 0; n < 16; n++) {
-          const __m512i factor = _mm512_set1_epi32(((const Pair *)&a[k].row[top + n / WIDE])[p]);
-          sum[n] = add_dots(sum[n], b[k].row[left + n % WIDE * 16 + p], factor);
-        }
-#pragma GCC unroll 16
-    for (long n = 0; n < 16; n++) stored(n) = sum[n];
-  }
-}
-
-static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = false, Needed needed = {}) {
-  (needed.columns == BOTH ? multiply_strips<2> : multiply_strips<1>)(sums, a, b, count, add, needed);
-}
-#endif
-
-// Calls use(i, j, sums) for each tile of plain a times paired b.
-template <class Use>
-static inline void product(Tiles a, Tiles b, Use use) {
-  Sums sums;
-  for (long i = 0; i < a.rows; i++)
-    for (long j = 0; j < b.columns; j++) {
-      multiply(sums, a.row(i), b.column(j), a.columns);
-      use(i, j, sums);
-    }
-}
-
-// While it lives, this thread may multiply tiles, and slow subnormals count as zero.
-struct TileMode {
-  const unsigned before = _mm_getcsr();
-  TileMode() {
-    _mm_setcsr(before | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-#if AMX
-    static const struct {
-      uint8_t palette[16] = {1};
-      uint16_t bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-    } shapes;
-    asm volatile("ldtilecfg %0" ::"m"(shapes));
-#endif
-  }
-  ~TileMode() {
-    _mm_setcsr(before);
-#if AMX
-    _tile_release();
-#endif
-  }
-};
-
-// Linux lends AMX's registers only to a process that asks. Whether products may be used.
-extern "C" int enable_tiles() {
-  constexpr long REQUEST_PERMISSION = 0x1023, TILE_DATA = 18;
-  return !AMX || syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }

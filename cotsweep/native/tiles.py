@@ -1,4 +1,4 @@
-"""What the kernels over `tiles.h` share: their build for this processor, and their layout."""
+"""What the kernels over `products.h` share: their build for this processor, and their layout."""
 
 import ctypes
 import functools
@@ -18,7 +18,7 @@ def tile_library(name: str) -> ctypes.CDLL | None:
     """`name`.cpp with this processor's best bf16 product; None if it has none."""
     features = processor_features().split()
     if "avx512_bf16" not in features:
-        return None
+        return library(name, AMX=0, VNNI=1) if "avx512_vnni" in features else None
     for amx in (1, 0) if "amx_bf16" in features else (0,):
         kernels = library(name, AMX=amx)
         if kernels is not None and kernels.enable_tiles():

@@ -65,6 +65,11 @@ def has_bf16() -> bool:
     return "bf16" in processor_features()
 
 
+def has_tile_products() -> bool:
+    """Whether the bf16 kernels run here. Without bf16, they multiply 16-bit integers."""
+    return has_bf16() or "avx512_vnni" in processor_features()
+
+
 def cores() -> int:
     """The cores that this process may use, within its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

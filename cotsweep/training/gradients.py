@@ -17,7 +17,7 @@ from cotsweep.config.section import digest
 from cotsweep.models.chain_model import PIECE_FLOATS, ChainModel
 from cotsweep.models.trial import Trial
 from cotsweep.system import bundled, machine
-from cotsweep.system.machine import has_bf16
+from cotsweep.system.machine import has_tile_products
 from cotsweep.tasks.sampling import Chain, seeded
 from cotsweep.training.batches import TrainingBatch, training_batch
 
@@ -52,7 +52,7 @@ def eager_backward(model: ChainModel, batch: TrainingBatch) -> Tensor:
     if weights.device.type == "cpu":
         floats = len(inputs[0]) * weights.shape[-1] * len(inputs) * model.trial.model.width
         # The bf16 kernels tile their own work, and pack the weights anew for each piece.
-        is_tiled = model.trial.train.precision == "bf16" and has_bf16()
+        is_tiled = model.trial.train.precision == "bf16" and has_tile_products()
         pieces = max(1, round(floats / (8 * PIECE_FLOATS if is_tiled else PIECE_FLOATS)))
     total = weights.new_zeros(())
     for piece in zip(*(step.chunk(pieces) for step in [*inputs, *targets]), strict=True):

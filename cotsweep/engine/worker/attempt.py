@@ -18,6 +18,7 @@ import torch
 
 from cotsweep.config.registry import with_code
 from cotsweep.engine import gaps
+from cotsweep.engine.estimate import emulates_bf16
 from cotsweep.engine.progress import Placement, Progress
 from cotsweep.engine.worker import process, results, saved
 from cotsweep.engine.worker.listeners import ProgressMeter, Recorder
@@ -26,7 +27,6 @@ from cotsweep.evaluation.evaluate import evaluate, evaluate_baselines
 from cotsweep.store import Store
 from cotsweep.store.files import PATIENCE_SECONDS
 from cotsweep.sweep.jobs import BaselineJob, Job
-from cotsweep.system.machine import has_bf16
 from cotsweep.training.trainer import Trainer
 
 HEARTBEAT_SECONDS = 15.0
@@ -129,7 +129,8 @@ class Attempt:
     def _train(self, job: Job, store: Store, device: torch.device) -> Iterator[None]:
         if self.placement.gpus and device.type == "cpu":
             log.warning("a GPU was assigned but this torch cannot use it, so the CPU trains")
-        if job.trial.train.precision == "bf16" and device.type == "cpu" and not has_bf16():
+        in_bf16 = job.trial.train.precision == "bf16"
+        if in_bf16 and device.type == "cpu" and emulates_bf16(job.trial):
             log.warning("this processor has no bf16, so train.precision=fp32 would be faster")
         compiled = None if self.placement.compile else False
         trainer, recorder = Trainer(job.trial, device, compiled), Recorder(job, store)

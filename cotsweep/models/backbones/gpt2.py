@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Gpt2(Backbone):
     kind = "gpt2"
     seeds_dropout = False
+    has_bf16_kernels = True
 
     def build(self, gpt2: GPT2Model) -> torch.nn.Module:
         return gpt2
