@@ -1,4 +1,4 @@
-# hard.yaml in bf16, with the values that recipe-search.yaml picked in place of the tuned recipe's.
+# hard.yaml in bf16, with the values that recipe-search.yaml picked in place of the headline's.
 include: tuned.yaml
 at_scale: fast
 set:

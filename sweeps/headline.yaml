@@ -2,6 +2,7 @@
 include: tuned.yaml
 at_scale: fast
 set:
-  train.steps: 1500
+  model.copying: 0
+  train: {steps: 1500, matrix_lr: 0.004, lr: 0.008}  # quicker at k = 8, but they fail at k = 64
   eval: {prompts: 1000, probes: [composed]}  # and per_layer; the filtering probes take as long again
 seeds: [0, 1, 2]

@@ -5,15 +5,16 @@ scales:
 
   fast:  # the paper's sizes
     set:
-      model: &start {init: tuned, tied: 0.3}
+      model: {<<: &start {init: tuned, tied: 0.3}, copying: 0.6}
       train:
         <<: &recipe
           {optimizer: soap, matrix_lr: 0.005, lr: 0.008, position_rate: 0, beta2: 0.95, warmup: 50,
            decay: 0.5, clip: 1, batch: 16, late_weight: 1, grow_dims: 0.2, curriculum: staged,
            stage_lengths: [0.32, 0.56], stage_ends: [0.6, 1]}
-        matrix_lr: 0.004
+        matrix_lr: 0.003
+        lr: 0.0015
         beta1: 0.87
-        steps: 3000
+        steps: 5000
         curriculum_steps: 1250
         grow_dims: 0.33
         stage_lengths: [0.3, 0.65]
