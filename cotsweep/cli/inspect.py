@@ -16,7 +16,7 @@ from cotsweep.evaluation.inspection import Inspection
 from cotsweep.evaluation.prompts import CHUNK, evaluation_chunks
 from cotsweep.models.trial import Trial
 from cotsweep.report.plots import draw, inside
-from cotsweep.report.plots.captions import STARTS, start_extras
+from cotsweep.report.plots.captions import start_text
 from cotsweep.report.plots.render import save
 from cotsweep.report.plots.style import themed
 from cotsweep.store import Store
@@ -48,13 +48,8 @@ def _inspect(store: Store, trial: Trial, name: str) -> str:
     with themed():
         figure = inside.draw(data, f"Inside {name} ({trial.id[:8]})")
         method = f"{PROMPTS} prompts, queries from n = {(settings.examples + 1) // 2} on"
-        start = STARTS["tuned" if trial.model.lookback else "no look-back"]
-        tuned = f" {start}." if trial.model.init == "tuned" else ""
-        tuned += start_extras(bool(trial.model.tied), bool(trial.model.copying))
-        draw.stamp(
-            figure,
-            f"{next(iter(scales), 'stored')}; {method}; probes scored on the held-out half.{tuned}",
-        )
+        method += "; probes scored on the held-out half"
+        draw.stamp(figure, f"{next(iter(scales), 'stored')}; {method}.{start_text(trial)}")
         return save(store, f"inspect-{trial.id[:8]}", figure, data)
 
 

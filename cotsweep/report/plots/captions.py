@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from cotsweep.models.trial import INTERNAL
+from cotsweep.models.trial import INTERNAL, Trial
 from cotsweep.report.fields import without_seed
 from cotsweep.report.plots.style import TUNED_NOTE
 from cotsweep.report.selection import Selection
@@ -62,6 +62,16 @@ def start_extras(tied: bool, copying: bool) -> str:
     built_in = {"read-outs tied to read-ins": tied, "blocks that copy": copying}
     named = " and ".join(words for words, present in built_in.items() if present)
     return f" The start includes {named}." if named else ""
+
+
+def start_text(trial: Trial) -> str:
+    """What one model's start builds in."""
+    model = trial.model
+    kind = "tuned" if model.lookback else "no look-back"
+    if not trial.backbone.describe_module(model).keeps_start:
+        kind = "read-ins"
+    tuned = f" {STARTS[kind]}." if model.init == "tuned" else ""
+    return tuned + start_extras(bool(model.tied), bool(model.copying))
 
 
 def scale_text(run: Selection) -> str:
