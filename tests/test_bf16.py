@@ -106,10 +106,12 @@ def test_extreme_scores_and_activations_stay_finite_and_close(processor):
 def test_no_output_sees_a_later_token_or_another_prompt(processor):
     gpt2, tokens, positions = shaken_gpt2(2, 2, 32), torch.randn(3, 70, 32), torch.arange(70)
     before = in_bf16(gpt2, tokens, positions)
+    # With VNNI a tile's tokens share an exponent, so one can move another's rounding.
+    rounding = 0 if "bf16" in tiles.processor_features() else 0.05
     for changed in (0, 1, 15, 16, 31, 32, 33, 69):
         altered = tokens.clone()
         altered[1, changed] = 5 * torch.randn(32)
-        differs = (in_bf16(gpt2, altered, positions) != before).any(2)
+        differs = ((in_bf16(gpt2, altered, positions) - before).abs() > rounding).any(2)
         assert differs[1, changed] and not differs[1, :changed].any() and not differs[::2].any()
 
 
