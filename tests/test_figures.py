@@ -7,13 +7,15 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ROOT
+from helpers import ROOT, small_trial
 
 import cotsweep
+from cotsweep.models.backbones.gpt2 import Gpt2NoPositions
 from cotsweep.report.plots import generic
-from cotsweep.report.plots.captions import caption
+from cotsweep.report.plots.captions import caption, start_text
 from cotsweep.report.plots.draw import share_axes
 from cotsweep.report.plots.render import render, script
+from cotsweep.report.plots.style import ramp, width_colors
 from cotsweep.report.selection import Selection
 from cotsweep.store import Store
 
@@ -149,6 +151,23 @@ def test_the_figure_says_who_got_the_tuned_start(cli, tiny):
 def test_the_figure_names_no_look_back_heads_that_the_model_lacks(cli, tiny):
     cli("run", tiny("set: {model: {init: tuned, lookback: 0}}"))
     assert caption(run_of()).endswith("Tuned start without look-back heads.")
+
+
+def test_one_models_caption_names_only_the_start_that_its_backbone_keeps():
+    trial = small_trial()
+    assert start_text(trial) == " Tuned start with look-back heads."
+    without_positions = dataclasses.replace(trial, backbone=Gpt2NoPositions())
+    assert start_text(without_positions) == " Tuned start for the read-ins and read-outs only."
+    assert start_text(small_trial(init="gpt2")) == ""
+
+
+def test_a_k_has_one_colour_in_figures_2_and_3():
+    second, third = (
+        dict(zip(ks, width_colors(ks), strict=True)) for ks in ([4, 8, 16], [4, 16, 64])
+    )
+    assert (second[4], second[16]) == (third[4], third[16])
+    assert len({*second.values(), *third.values()}) == 4
+    assert width_colors([8, 9, 10]) == ramp(3)  # too close to tell apart by their ratio
 
 
 def test_titles_name_no_field_that_has_no_effect(cli, tiny):

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from cotsweep.report.plots.data import field_label, lines, mean_over_n, mode_label
-from cotsweep.report.plots.style import MODE_COLORS, mode_color, ramp
+from cotsweep.report.plots.style import MODE_COLORS, mode_color, ramp, width_colors
 from cotsweep.report.selection import Selection, levels, pick, shown_steps
 
 
@@ -12,7 +12,8 @@ def _with_colors(frame: pd.DataFrame, column: str) -> list[tuple[object, str]]:
     if column == "mode":
         modes = dict.fromkeys([*MODE_COLORS, *values])
         return [(mode, mode_color(mode)) for mode in modes if mode in values]
-    return list(zip(values, ramp(len(values)), strict=True))
+    colors = width_colors(values) if column == "task.k" and values else ramp(len(values))
+    return list(zip(values, colors, strict=True))
 
 
 def split(
