@@ -14,7 +14,7 @@ MODE_COLORS = {
     **{"cot_io": COLORS[0], "cot_i": COLORS[1], "icl": COLORS[2], "cot_internal": COLORS[5]},
     **{"cot_2": COLORS[3], "cot_3": COLORS[4]},
 }
-K_SHADES = [(0, "#e9a93c"), (0.25, "#d9486a"), (0.5, "#7d35b0"), (1, "#15122e")]
+K_SHADES = [(0, "#e9a93c"), (0.25, "#d9486a"), (0.5, "#7d35b0"), (1, "#0b6660")]
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":", "dashdot": "-."}
 PANEL_INCHES = (3.7, 3.0)
 TUNED_NOTE = " Tuned start with look-back heads."  # in the caption of such a model
