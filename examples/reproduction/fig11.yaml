@@ -1,0 +1,2 @@
+include: fig3.yaml
+figure: fig11

@@ -1,0 +1,2 @@
+include: fig2
+pin: {train.precision: bf16}

@@ -1,0 +1,2 @@
+include: fig3
+pin: {train.precision: bf16}

@@ -1,0 +1,2 @@
+include: fig8
+pin: {train.precision: bf16}
