@@ -30,6 +30,7 @@ def data(run: Selection) -> pd.DataFrame:
 
 def draw(data: pd.DataFrame) -> Figure:
     figure, axes = plots.panels(data, "Figure 8. Filtering in 2-layer MLPs")
+    axes["a"].set_yscale("log")  # the control's risk would flatten the others
     plots.curves(axes["a"], data, "a", data["title"].iloc[0])
     plots.curves(axes["b"], data, "b", "CoT-I/O, composed risk")
     return figure
