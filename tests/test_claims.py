@@ -65,12 +65,11 @@ def linear_curves(trial, flaw):
     fitted = np.maximum(0, 1 - n / 5)
     if trial.mode == "icl":
         yield "least_squares", "composed", 6, fitted
-    yield (
-        "model",
-        "composed",
-        6,
-        fitted + 0.2 * (flaw == 11) if trial.mode == "icl" else (n == 0) + 0.1 * (flaw == 10),
-    )
+        yield "model", "composed", 6, fitted + 0.2 * (flaw == 11)
+    elif trial.mode == "cot_2" and flaw == "regression":
+        yield "model", "composed", 6, fitted
+    else:
+        yield "model", "composed", 6, (n == 0) + 0.1 * (flaw == 10)
     for layer in range(1, 7) if trial.mode == "cot_io" else ():
         yield "model", "per_layer", layer, n == 0
         yield "bayes", "per_layer", layer, (n == 0) * (0.5 if flaw == "pool" else 0.75)
@@ -187,6 +186,14 @@ def test_a_layer_that_has_learned_only_the_mean_is_on_its_plateau():
     run.risks.loc[wide & run.risks.eval("predictor == 'model' and n > 0"), "risk"] = 0.6
     finding = claims.judge_one(claims.CLAIMS[2], {"fig3": run}, {"fig3": run})
     assert (finding.verdict, finding.reason[:10]) == ("undertrained", "layer 1 of")
+
+
+def test_a_cot_x_model_that_has_learned_only_least_squares_is_on_its_plateau():
+    found = {number: judged(number, "regression", "regression") for number in (10, 11, 12, 13)}
+    assert [f.verdict for f in found.values()] == ["undertrained", "holds"] * 2
+    assert found[10].deciding.measure.value == pytest.approx(0.8)
+    assert "plateau" in found[10].reason
+    assert judged(10, 10, 10).verdict == "fails"  # off the plateau, and yet not solved
 
 
 def test_a_cot_i_model_that_ignores_its_steps_is_undertrained():

@@ -30,6 +30,9 @@ def stalled(evidence: Evidence) -> str:
     for run, entry, rows in evidence.used_models():
         plateau = _plateau(run, entry["baselines"], rows)
         own = rows[rows["probe"].isin(["composed", "per_layer"])]
+        if rows["task.kind"].iloc[0] == "deep_linear" and rows["mode"].iloc[0] != "icl":
+            # Its steps are learned from one example. Later, least squares would hide a plateau.
+            own = own[own["n"] <= 1]
         for (probe, layer), curve in own.groupby(["probe", "layer"]):
             if curve["risk"].iloc[-1] > LEARNED * plateau:
                 part = f"layer {layer} of " if probe == "per_layer" else ""
