@@ -3,8 +3,8 @@
 import contextlib
 import heapq
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cotsweep.engine import cost, gaps
@@ -57,6 +57,8 @@ class Throughput:
     kind: str
     slowdown: float = 1.0  # measured time over modelled time
     source: str = ""
+    # What bf16 gains is only a guess, so a precision's own times count first.
+    by_precision: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def basis(self) -> str:
@@ -74,7 +76,8 @@ class Throughput:
         )
         measuring = cost.evaluation_flops(job) + left * cost.history_flops(job)
         training = left * modelled_training(job.trial, self.kind)
-        return self.slowdown * (training + measuring / ASSUMED[self.kind].flops)
+        slowdown = self.by_precision.get(job.trial.train.precision, self.slowdown)
+        return slowdown * (training + measuring / ASSUMED[self.kind].flops)
 
 
 def _slowdown(timed: Iterable[tuple[Trial, float]], kind: str) -> float:
@@ -100,9 +103,12 @@ def throughput(store: Store, kind: str) -> Throughput:
             with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
                 timed.append((Trial.from_config(config), seconds * row["device_share"]))
     if timed:
-        return Throughput(
-            kind, _slowdown(timed, kind), f"from the times of {len(timed)} stored trials"
-        )
+        by_precision = {
+            precision: _slowdown((t for t in timed if t[0].train.precision == precision), kind)
+            for precision in {trial.train.precision for trial, _ in timed}
+        }
+        source = f"from the times of {len(timed)} stored trials"
+        return Throughput(kind, _slowdown(timed, kind), source, by_precision)
     try:
         slowdown = float((machine.cache_path() / f"speed-{kind}.json").read_text())
         return Throughput(kind, slowdown, "from 'cotsweep bench' on this machine")
