@@ -41,7 +41,8 @@ def what_is_left(plan: RunPlan, noun: str = "trial") -> str:
 def headline(plan: RunPlan) -> str:
     """Which scale runs, why, and what the paper's would cost."""
     if plan.scales == AS_WRITTEN:
-        return f"Scale: as written, since the sweep defines no scale '{plan.wanted_scale}'."
+        reason = f"the sweep fixes its scale, or has none named '{plan.wanted_scale}'"
+        return f"Scale: as written, since {reason}."
     reach = "a GPU is in reach" if plan.gpus else "no GPU is in reach"
     line = f"Scale: {plan.scales}, {'as asked' if plan.scale else f'because {reach}'}."
     if not (jobs := plan.at_paper_scale()):
