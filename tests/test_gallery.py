@@ -31,5 +31,5 @@ def rows(scale):
 
 def test_its_verdicts_are_those_of_the_stored_runs():
     page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*rows("fast")]
-    assert len(found) == 7
+    assert len(found) == 12
     assert [row for row in found if row not in page] == []

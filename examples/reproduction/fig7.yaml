@@ -1,0 +1,2 @@
+include: fig6.yaml
+figure: fig7
