@@ -103,7 +103,7 @@ def throughput(store: Store, kind: str) -> Throughput:
             with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
                 timed.append((Trial.from_config(config), seconds * row["device_share"]))
     if timed:
-        by_precision = {
+        by_precision: dict[str, float] = {
             precision: _slowdown((t for t in timed if t[0].train.precision == precision), kind)
             for precision in {trial.train.precision for trial, _ in timed}
         }
