@@ -188,6 +188,7 @@ def test_eval_never_trains_and_load_keeps_perturbed_rows_apart(cli, tiny, steps)
         (["train.curriculum=staged"],) * 2 + (12,),
         (["train.grow_dims=0.5"],) * 2 + (12,),
         (["train.grow_rank=0.5"],) * 2 + (12,),
+        (["train.grow_spread=0.5"],) * 2 + (12,),
         ([], ["train.lr=0.01"], 12),
     ],
 )

@@ -84,7 +84,9 @@ class TrainConfig(Section):
     stage_ends: tuple[float, ...] = setting((0.35, 0.85), low=0, high=1)  # shares of the steps
     grow_dims: float = setting(0.0, low=0, high=1)  # share of steps over which x grows to d
     grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
-    # What stage_ends, grow_dims, grow_rank and fade are shares of; 0 stands for train.steps.
+    # The share of steps over which the hidden layers spread from one function's to the prior's.
+    grow_spread: float = setting(0.0, low=0, high=1, added=True)
+    # What stage_ends, the three grow_ fields and fade are shares of; 0 stands for train.steps.
     curriculum_steps: int = setting(0, low=0, added=True)
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
     noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
@@ -97,6 +99,9 @@ class TrainConfig(Section):
     def settle(self) -> None:
         if not self.pool:
             self.reset("pool_seed")
+        if self.pool and self.grow_spread:
+            message = "train.grow_spread draws new functions, so it cannot go with train.pool"
+            self.refuse(message, "grow_spread", "pool")
         if not self.examples:
             self.assign(curriculum="none")
         if self.optimizer == "adam":
@@ -109,7 +114,7 @@ class TrainConfig(Section):
             self.assign(curriculum="none")
         if self.curriculum != "staged":
             self.reset("stage_lengths", "stage_ends")
-            if not (self.grow_dims or self.grow_rank or self.fade):
+            if not any(self.ramp_ends):
                 self.reset("curriculum_steps")
         if len(self.stage_lengths) != len(self.stage_ends):
             message = "train.stage_lengths and train.stage_ends must be equally long"
@@ -117,9 +122,14 @@ class TrainConfig(Section):
         if list(self.stage_ends) != sorted(self.stage_ends):
             self.refuse("train.stage_ends must not fall", "stage_ends")
         staged = self.stage_ends if self.curriculum == "staged" else ()
-        last = max(self.grow_dims, self.grow_rank, self.fade, *staged)
+        last = max(*self.ramp_ends, *staged)
         if last * self.curriculum_steps >= self.steps:  # or no prompt would be as it is tested
             self.assign(curriculum_steps=max(1, int(FITTED_CURRICULUM * self.steps)))
+
+    @property
+    def ramp_ends(self) -> tuple[float, ...]:
+        """Where each gradual curriculum ends, as a share of `curriculum_span`."""
+        return self.grow_dims, self.grow_rank, self.grow_spread, self.fade
 
     @property
     def curriculum_span(self) -> int:

@@ -64,10 +64,14 @@ class ReluMlp(Task):
     def draw_chain(
         self, prompts: int, examples: int, generator: torch.Generator, scales: torch.Tensor
     ) -> Chain:
-        *hidden, last = self.draw_weights(prompts, generator)
-        chain = [draw_inputs(prompts, examples, generator, scales)]
-        for weights in hidden:
-            chain.append(self.activate(chain[-1] @ weights.mT))
+        weights = self.draw_weights(prompts, generator)
+        return self._chain_through(weights, draw_inputs(prompts, examples, generator, scales))
+
+    def _chain_through(self, weights: list[torch.Tensor], x: torch.Tensor) -> Chain:
+        *hidden, last = weights
+        chain = [x]
+        for matrices in hidden:
+            chain.append(self.activate(chain[-1] @ matrices.mT))
         chain.append(chain[-1] @ last.mT)
         return chain[self.layers.start - 1 : self.layers.stop]
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from cotsweep.models.trial import Trial
 from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
+from cotsweep.tasks.spread import draw_near
 from cotsweep.training import schedule
 
 
@@ -27,7 +28,10 @@ def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBat
     else:
         scales = live_scales(d, schedule.live_dims(trial, step), device)
     pool = Pool(train.pool, train.pool_seed) if train.pool else None
-    chain = draw_from(pool, trial.task, train.batch, examples, generator, scales)
+    if (spread := schedule.spread(train, step)) < 1:
+        chain = draw_near(trial.task, train.batch, examples, generator, scales, spread, trial.seed)
+    else:
+        chain = draw_from(pool, trial.task, train.batch, examples, generator, scales)
     inputs = targets = [chain[index] for index in trial.shown_steps]
     if train.noise:
         between = [with_noise(part, d, train.noise, generator) for part in targets[1:-1]]

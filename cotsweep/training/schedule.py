@@ -64,6 +64,12 @@ def live_rank(trial: Trial, step: int) -> int:
     return first + int((d - first) * (step - start) / (end - start))
 
 
+def spread(train: TrainConfig, step: int) -> float:
+    """The share of a hidden weight's variance that is drawn afresh for each prompt."""
+    span = train.grow_spread * train.curriculum_span
+    return step / span if step < span else 1.0
+
+
 def step_loss_weight(train: TrainConfig, step: int) -> float:
     """cot_internal's loss on the steps, beside 1 for y. It falls linearly to zero."""
     return max(0.0, 1 - step / (train.fade * train.curriculum_span))
@@ -113,20 +119,14 @@ def same_until(a: TrainConfig, b: TrainConfig, steps: int) -> bool:
         ends = list(itertools.accumulate(length for length, _ in stages(train)))
         changes = [end for end in ends if end < steps]
         lengths = [prompt_examples(train, step) for step in [0, *changes]]
-        return (
-            changes,
-            lengths,
-            train.grow_dims * train.curriculum_span,
-            train.grow_rank * train.curriculum_span,
-            train.fade * train.curriculum_span,
-        )
+        return changes, lengths, [end * train.curriculum_span for end in train.ramp_ends]
 
     return steps <= min(undecayed_steps(a), undecayed_steps(b)) and beginning(a) == beginning(b)
 
 
 def branching_step(train: TrainConfig) -> int | None:
     """The last step that a run shares with a longer one; None if its curricula stretch."""
-    in_shares = train.curriculum == "staged" or train.grow_dims or train.grow_rank or train.fade
+    in_shares = train.curriculum == "staged" or any(train.ramp_ends)
     return None if in_shares and not train.curriculum_steps else undecayed_steps(train)
 
 
