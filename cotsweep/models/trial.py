@@ -13,7 +13,6 @@ from cotsweep.config.settings import FADE, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.backbone import Backbone
 from cotsweep.tasks.base import Task, step_shapes
-from cotsweep.tasks.spread import can_spread
 
 MODES = ("icl", "cot_i", "cot_io")  # the paper's
 INTERNAL = "cot_internal"  # ours: cot_i, with a loss on the steps that fades out
@@ -63,7 +62,7 @@ class Trial:
             object.__setattr__(self, "train", _with(self.train, noise=0.0))
         if self.train.noise and any(symbols for _, symbols in between):
             raise ConfigError("train.noise cannot be added to symbols", "train.noise", "task.kind")
-        if self.train.grow_spread and not can_spread(self.task):
+        if self.train.grow_spread and not self.task._can_spread():
             message = f"train.grow_spread needs a task that draws as relu_mlp, not {self.task.kind}"
             raise ConfigError(message, "train.grow_spread", "task.kind")
         self.backbone.check_size(self.model)

@@ -90,7 +90,7 @@ class Task(Part):
             message = "eval.descent_steps runs Theorem 1's transformer, which needs leaky_relu"
             raise ConfigError(message, "eval.descent_steps", "task.activation")
 
-    # These two are private so that they take no name from a user's task.
+    # These are private so that they take no name from a user's task.
     def _symbols_of(self, step: int) -> int:
         """The size of a step's vocabulary; 0 for a real-valued step."""
         return 0
@@ -98,6 +98,22 @@ class Task(Part):
     def _as_stored(self, chain: Any) -> Any:
         """What `draw_chain` gave, in float32."""
         return chain
+
+    def _can_spread(self) -> bool:
+        """Whether `_draw_near` serves train.grow_spread."""
+        return False
+
+    def _draw_near(
+        self,
+        centre: torch.Generator,
+        spread: float,
+        prompts: int,
+        examples: int,
+        generator: torch.Generator,
+        scales: torch.Tensor,
+    ) -> Chain:
+        """As `draw_chain`, with functions near the one that `centre` draws; at 1, anywhere."""
+        raise NotImplementedError
 
     def hook(self, name: str) -> Callable[..., Any]:
         """The method of this name, or its default where a field has the name."""

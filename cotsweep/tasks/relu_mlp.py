@@ -67,6 +67,30 @@ class ReluMlp(Task):
         weights = self.draw_weights(prompts, generator)
         return self._chain_through(weights, draw_inputs(prompts, examples, generator, scales))
 
+    def _can_spread(self) -> bool:
+        return type(self).draw_chain is ReluMlp.draw_chain  # or a subclass's would be bypassed
+
+    def _draw_near(
+        self,
+        centre: torch.Generator,
+        spread: float,
+        prompts: int,
+        examples: int,
+        generator: torch.Generator,
+        scales: torch.Tensor,
+    ) -> Chain:
+        """`spread` is the share of a hidden weight's variance that is new for each prompt.
+
+        The last layer is always new, so that there is still something to learn in context.
+        """
+        *fresh, last = self.draw_weights(prompts, generator)
+        hidden = [
+            math.sqrt(spread) * own + math.sqrt(1 - spread) * fixed.to(own.device)
+            for own, fixed in zip(fresh, self.draw_weights(1, centre)[:-1], strict=True)
+        ]
+        x = draw_inputs(prompts, examples, generator, scales)
+        return self._chain_through([*hidden, last], x)
+
     def _chain_through(self, weights: list[torch.Tensor], x: torch.Tensor) -> Chain:
         *hidden, last = weights
         chain = [x]

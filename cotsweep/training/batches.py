@@ -8,7 +8,6 @@ from torch import Tensor
 from cotsweep.models.trial import Trial
 from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
-from cotsweep.tasks.spread import draw_near
 from cotsweep.training import schedule
 
 
@@ -29,7 +28,8 @@ def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBat
         scales = live_scales(d, schedule.live_dims(trial, step), device)
     pool = Pool(train.pool, train.pool_seed) if train.pool else None
     if (spread := schedule.spread(train, step)) < 1:
-        chain = draw_near(trial.task, train.batch, examples, generator, scales, spread, trial.seed)
+        centre = seeded("centre", trial.seed)  # on the CPU, since a GPU would draw another function
+        chain = trial.task._draw_near(centre, spread, train.batch, examples, generator, scales)
     else:
         chain = draw_from(pool, trial.task, train.batch, examples, generator, scales)
     inputs = targets = [chain[index] for index in trial.shown_steps]
