@@ -5,3 +5,4 @@ grid:
   mode: [icl, cot_i]
   train.steps: [3000, 12000]
   train.grow_spread: [0]
+  train.curriculum_steps: [0]

@@ -1,7 +1,7 @@
-# The growing spread on a small problem, where three seeds are cheap.
+# The growing spread on a small problem, over 1,080 steps and over 5,400.
 include: tuned
 at_scale: laptop
-seeds: [0, 1, 2]
+seeds: [0, 1]
 set:
   mode: cot_i
   model: {size: 6/4/64, copying: 0.6}
@@ -10,3 +10,4 @@ set:
   eval: {prompts: 4000, probes: [blind]}
 grid:
   train.grow_spread: [0, 0.6]
+  train.curriculum_steps: [1800, 9000]
