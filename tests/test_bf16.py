@@ -24,7 +24,8 @@ def pretend(monkeypatch, features):
 
 
 @pytest.fixture(
-    params=["avx512_vnni", "avx512_bf16", "avx512_bf16 amx_bf16"], ids=["vnni", "avx512", "amx"]
+    params=["avx2", "avx512_vnni", "avx512_bf16", "avx512_bf16 amx_bf16"],
+    ids=["avx2", "vnni", "avx512", "amx"],
 )
 def processor(request, monkeypatch):
     if not set(request.param.split()) <= set(processor_features().split()):
@@ -106,7 +107,7 @@ def test_extreme_scores_and_activations_stay_finite_and_close(processor):
 def test_no_output_sees_a_later_token_or_another_prompt(processor):
     gpt2, tokens, positions = shaken_gpt2(2, 2, 32), torch.randn(3, 70, 32), torch.arange(70)
     before = in_bf16(gpt2, tokens, positions)
-    # With VNNI a tile's tokens share an exponent, so one can move another's rounding.
+    # In integer products a tile's tokens share an exponent, so one can move another's rounding.
     rounding = 0 if "bf16" in tiles.processor_features() else 0.05
     for changed in (0, 1, 15, 16, 31, 32, 33, 69):
         altered = tokens.clone()
@@ -123,7 +124,7 @@ def test_a_nan_is_not_hidden(processor):
         parameter.data = kept
 
 
-@pytest.mark.parametrize(("features", "width"), [("avx2", 32), (processor_features(), 30)])
+@pytest.mark.parametrize(("features", "width"), [("asimd", 32), (processor_features(), 30)])
 def test_other_processors_and_odd_heads_fall_back(monkeypatch, features, width):
     pretend(monkeypatch, features)
     monkeypatch.delattr(blocks, "run_blocks")

@@ -139,7 +139,9 @@ def test_a_listing_that_could_not_be_written_is_no_success():
     ("features", "precision", "words"),
     [
         ("avx512_bf16", "fp32", "train.precision=bf16 is faster"),
-        ("avx2", "bf16", "only emulates bf16"),
+        ("asimd", "bf16", "only emulates bf16"),
+        ("avx2", "bf16", None),
+        ("avx2", "bf16 backbone.kind=llama", "only emulates bf16"),
         ("avx2", "fp32", None),
         ("avx512_vnni", "fp32", "train.precision=bf16 is faster"),
         ("avx512_vnni", "bf16", None),

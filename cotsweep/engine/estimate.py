@@ -16,6 +16,15 @@ from cotsweep.system import machine
 
 MIN_MEASURED_SECONDS = 5.0  # shorter trainings are mostly start-up
 MAX_TRIALS_READ = 64
+# The first that a processor has counts. Plain AVX-512 has fp32 as fast as AVX2's integers.
+BF16_GAINS = {
+    "amx_bf16": 4,
+    "avx512_bf16": 2,
+    "avx512_vnni": 2,
+    "bf16": 2,
+    "avx512f": 1,
+    "avx2": 1.3,
+}
 
 
 class Device(NamedTuple):
@@ -31,7 +40,7 @@ ASSUMED = {
 
 
 def emulates_bf16(trial: Trial) -> bool:
-    """Whether bf16 would slow the trial here. Only GPT-2's own kernels can make do with VNNI."""
+    """Whether bf16 would slow the trial here. Only GPT-2's own kernels can use integers instead."""
     head = trial.model.width // trial.model.heads
     fits_kernels = trial.backbone.has_bf16_kernels and head % 2 == 0
     return not (machine.has_tile_products() if fits_kernels else machine.has_bf16())
@@ -39,9 +48,8 @@ def emulates_bf16(trial: Trial) -> bool:
 
 def bf16_gain() -> float:
     """About how many times faster this processor does a step's arithmetic in bf16."""
-    if "amx_bf16" in machine.processor_features():
-        return 4.0
-    return 2.0 if machine.has_tile_products() else 1.0
+    features = machine.processor_features().split()
+    return next((gain for feature, gain in BF16_GAINS.items() if feature in features), 1.0)
 
 
 def modelled_training(trial: Trial, kind: str) -> float:

@@ -181,6 +181,8 @@ class RunPlan:
             return ""
         if any(t.train.precision == "bf16" and estimate.emulates_bf16(t) for t in trials):
             return "this processor only emulates bf16; --set train.precision=fp32 is faster here"
+        if estimate.bf16_gain() < 2:  # too little to be worth new ids
+            return ""
         # Narrow models spend their time outside the products.
         wide = (t for t in trials if t.train.precision == "fp32" and t.model.width >= 64)
         paying = (trial for trial in wide if not estimate.emulates_bf16(trial))

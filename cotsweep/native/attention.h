@@ -8,15 +8,6 @@
 
 #include "products.h"
 
-// 2^x to 1e-4, or 0 outside the mask.
-static inline Floats exp2_where(uint32_t mask, Floats x) {
-  auto half = [](__mmask16 live, Vec x) {
-    const Vec rest = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-    return _mm512_maskz_scalef_ps(live, ((0.0780245f * rest + 0.2260672f) * rest + 0.6958335f) * rest + 0.9999252f, x);
-  };
-  return {half(mask, x.low), half(mask >> 16, x.high)};
-}
-
 // Calls visit(sees), where sees(r) masks the queries of a tile that may see its key r.
 template <class Visit>
 static inline void with_mask(bool diagonal, Visit visit) {
@@ -52,7 +43,7 @@ struct Head {
         Tile &tile = own(t, j - left);
         flip(tile, x(t, j));
         for (long r = 0; r < SIDE; r += 2)
-          if (r < from(j) || r >= to(j)) tile.row[r / 2] = tile.row[r / 2 + 16] = __m512i{};
+          if (r < from(j) || r >= to(j)) tile.row[r / 2] = tile.row[r / 2 + 16] = Words{};
       }
   }
 
@@ -64,7 +55,7 @@ struct Head {
   // Stores its columns of sums [key, feature] in a plain tile.
   void keep_columns(Tile &tile, long j, const Sums &sums, float factor) const {
     const uint32_t mask = first(to(j)) & ~first(from(j));
-    for (long r = 0; r < SIDE; r++) _mm512_mask_storeu_epi16(&tile.row[r], mask, narrow(sums.row[r] * factor));
+    for (long r = 0; r < SIDE; r++) store(tile.row[r], mask, narrow(sums.row[r] * factor));
   }
 };
 
@@ -118,9 +109,6 @@ struct AttentionForward : Attention {
   Floats largest_scores(long q) const {
     Floats most[4];  // side by side, to hide the latency
     std::fill_n(most, 4, scores(0).row[0]);
-    auto larger = [](Floats a, uint32_t mask, Floats b) {
-      return Floats{_mm512_mask_max_ps(a.low, mask, a.low, b.low), _mm512_mask_max_ps(a.high, mask >> 16, a.high, b.high)};
-    };
     for (long k = 0; k <= q; k++)
       with_mask(k == q, [&](auto sees) {
         for (long r = 0; r < SIDE; r += 4)
@@ -147,9 +135,9 @@ struct AttentionForward : Attention {
 
   // To 1e-6, by the series of atanh.
   static Vec log2_of(Vec x) {
-    const Vec mantissa = _mm512_getmant_ps(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero);
+    const Vec mantissa = mantissa_of(x);
     const Vec z = (mantissa - float(M_SQRT2)) / (mantissa + float(M_SQRT2)), zz = z * z;
-    return _mm512_getexp_ps(x) + 0.5f + float(2 * M_LOG2E) * z * (1.f + zz * (1.f / 3 + zz * (1.f / 5 + zz / 7)));
+    return exponent_of(x) + 0.5f + float(2 * M_LOG2E) * z * (1.f + zz * (1.f / 3 + zz * (1.f / 5 + zz / 7)));
   }
 };
 
@@ -197,7 +185,7 @@ struct AttentionBackward : Attention {
       Floats sum{};
       for (long j = 0; j < head.spread; j++)
         for (long p = 0; p < 16; p++) {
-          const __m512i *a = own(t, j).row + p, *b = d_own(t, j).row + p;
+          const Words *a = own(t, j).row + p, *b = d_own(t, j).row + p;
           sum = {add_dots(sum.low, a[0], b[0]), add_dots(sum.high, a[16], b[16])};
         }
       means(t) = sum;

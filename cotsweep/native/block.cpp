@@ -4,6 +4,7 @@
 // `gradients` list the layer norm's weight and bias, then those of the two linear layers. `normed`,
 // `scales`, `qkv`, `mixed` and `log_sums` carry whole tiles from the forward to the backward pass.
 #include "attention.h"
+#include "gelu.h"
 #include "layers.h"
 
 constexpr long CHUNK = 4;  // rows of tiles that go through the feed-forward half together, in cache

@@ -1,4 +1,4 @@
-// Layer norm, linear layers and GELU on tiles, forward and backward. A row is a token.
+// Layer norm and linear layers on tiles, forward and backward. A row is a token.
 #pragma once
 #include <cmath>
 
@@ -22,7 +22,7 @@ static inline void normalize(Tiles normed, float *scales, const Rows x) {
       for (long j = 0; j < normed.columns; j++) sum += centered(r, j) * centered(r, j);
       scales[r] = total(sum) * share + EPSILON;
     }
-    for (long r = 0; r < SIDE; r += 16) _mm512_storeu_ps(scales + r, 1.f / _mm512_sqrt_ps(_mm512_loadu_ps(scales + r)));
+    for (long r = 0; r < SIDE; r += 16) invert_roots(scales + r);
     for (long j = 0; j < normed.columns; j++) fill(normed(i, j), [&](long r) { return centered(r, j) * scales[r]; });
   }
 }
@@ -133,11 +133,11 @@ struct Learner : Linear {
     for (long t = 0; t < x.rows; t++)
       for (long i = 0; i < x.columns; i++) transpose(x_transposed(i, t), x(t, i));
     const Factors inputs(x_transposed, 0, x.rows);
-    const __m512i ones = narrow({splat(1), splat(1)});
+    const Words ones = narrow({splat(1), splat(1)});
     for (long j = 0; j < d_y.columns; j++) {
       for (long t = 0; t < x.rows; t++) {
         pair(d_y_paired(t), d_y(t, j));
-        const __m512i *pairs = d_y_paired(t).row;
+        const Words *pairs = d_y_paired(t).row;
         Floats sum{};
         for (long p = 0; p < 16; p++) sum = {add_dots(sum.low, pairs[p], ones), add_dots(sum.high, pairs[p + 16], ones)};
         d_bias(j) += sum;
@@ -175,36 +175,4 @@ struct Learner : Linear {
       if (given.gain) d.gain[input] = total(d_gain), d.shift[input] = total(d_shift);
     }
   }
-};
-
-// GPT-2's GELU is x * gate(x). The gate is 32 parabolas, good to 2e-4, that are looked up in
-// registers. The first is exactly 0, and the last exactly 1.
-struct Gelu {
-  static constexpr float STEP = 0.25f, START = -4.f;
-  Floats constant{}, linear{}, square{};
-
-  Gelu() {
-    auto gate = [](double x) { return 0.5 + 0.5 * std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)); };
-    float terms[3][SIDE] = {};
-    for (long n = 1; n < SIDE - 1; n++) {
-      const double x = START + n * STEP, h = STEP * std::sqrt(3) / 4;  // through Chebyshev's nodes
-      const double slope = (gate(x + h) - gate(x - h)) / (2 * h);
-      const double bend = (gate(x + h) - 2 * gate(x) + gate(x - h)) / (2 * h * h);
-      terms[0][n] = gate(x) - slope * x + bend * x * x, terms[1][n] = slope - 2 * bend * x, terms[2][n] = bend;
-    }
-    terms[0][SIDE - 1] = 1;
-    constant = load(terms[0], ~0u), linear = load(terms[1], ~0u), square = load(terms[2], ~0u);
-  }
-
-  Vec operator()(Vec x, Vec &slope) const {
-    constexpr float ROUND = 12582912.f;  // leaves the nearest integer in the low bits
-    const Vec inside = _mm512_min_ps(_mm512_max_ps(x, splat(START)), splat(START + (SIDE - 1) * STEP));
-    const __m512i piece = (__m512i)(inside * (1 / STEP) + (ROUND - START / STEP));
-    auto term = [&](const Floats &table) { return _mm512_permutex2var_ps(table.low, piece, table.high); };
-    const Vec bend = term(square), inner = bend * x + term(linear), gate = inner * x + term(constant);
-    slope = (bend * x + inner) * x + gate;
-    return x * gate;
-  }
-
-  Floats operator()(Floats x, Floats &slope) const { return {(*this)(x.low, slope.low), (*this)(x.high, slope.high)}; }
 };

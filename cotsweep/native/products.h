@@ -1,4 +1,4 @@
-// Products of bf16 tiles, summed in fp32: by AMX, by AVX-512 BF16, or in integers by AVX-512 VNNI.
+// Products of bf16 tiles, summed in fp32: by AMX, by AVX-512 BF16, or in integers by VNNI or AVX2.
 #pragma once
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@ static inline long end_of(Half half) { return half == FIRST ? 16 : 32; }
 
 // Factors(tiles) stands for tiles that enter several products, and may be used only in its columns
 // `from` to `to`. The tiles must not change while it is in use.
-#if VNNI
+#if VNNI || AVX2
 #include "aligned.h"
 #else
 struct Factors : Tiles {
@@ -26,7 +26,7 @@ struct Factors : Tiles {
 #endif
 
 // sums (+)= the sum over k < count of plain a[k] times paired b[k]
-#if VNNI
+#if VNNI || AVX2
 template <class A, class B>
 static inline void multiply(Sums &sums, LineOf<A> a, LineOf<B> b, long count, bool add = false, Needed needed = {}) {
   if (!count && !add) sums = {};

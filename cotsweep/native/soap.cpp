@@ -97,8 +97,8 @@ extern "C" void soap_refresh(float *means, float *squares, bf16 *left_bases, bf1
   }
 }
 
-// 1 / (sqrt(square) + 1e-8), to 1e-4
-static Vec over_spread(Vec square) { return _mm512_rcp14_ps(square * _mm512_rsqrt14_ps(square + 1e-30f) + 1e-8f); }
+// 1 / (sqrt(square) + 1e-8), to 1e-3
+static Vec over_spread(Vec square) { return rough_inverse(square * rough_inverse_root(square + 1e-30f) + 1e-8f); }
 
 // Adam in the bases; `rate` has the correction for its bias in it.
 extern "C" void soap_step(float *const *weights, float *const *gradients, float *means, float *squares,

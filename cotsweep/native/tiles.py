@@ -18,7 +18,9 @@ def tile_library(name: str) -> ctypes.CDLL | None:
     """`name`.cpp with this processor's best bf16 product; None if it has none."""
     features = processor_features().split()
     if "avx512_bf16" not in features:
-        return library(name, AMX=0, VNNI=1) if "avx512_vnni" in features else None
+        if "avx512_vnni" in features:
+            return library(name, AMX=0, VNNI=1)
+        return library(name, AMX=0, AVX2=1) if "avx2" in features else None
     for amx in (1, 0) if "amx_bf16" in features else (0,):
         kernels = library(name, AMX=amx)
         if kernels is not None and kernels.enable_tiles():

@@ -67,7 +67,7 @@ def has_bf16() -> bool:
 
 def has_tile_products() -> bool:
     """Whether the bf16 kernels run here. Without bf16, they multiply 16-bit integers."""
-    return has_bf16() or "avx512_vnni" in processor_features()
+    return has_bf16() or bool({"avx512_vnni", "avx2"} & {*processor_features().split()})
 
 
 def cores() -> int:
