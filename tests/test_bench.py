@@ -10,6 +10,7 @@ from cotsweep.bench.contender import Contender
 from cotsweep.cli import bench
 from cotsweep.engine import estimate
 from cotsweep.sweep import load_sweeps
+from cotsweep.system import machine
 
 
 @pytest.fixture
@@ -66,6 +67,17 @@ def test_estimates_follow_the_stored_trials_times(cli, tiny, monkeypatch):
     cli("run", tiny())
     left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
     assert left["basis"] == "from the times of 1 stored trials"
+
+
+def test_estimates_ignore_another_generation_of_the_same_name(cli, tiny, monkeypatch):
+    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
+    info, real = {"model name": "AMD EPYC", "cpu family": "25", "model": "1"}, machine._cpu_info
+    monkeypatch.setattr(machine, "_cpu_info", lambda key: info.get(key) or real(key))
+    cli("run", tiny())
+    for model, counts in (("1", True), ("17", False)):
+        info["model"] = model
+        left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
+        assert ("stored trials" in left["basis"]) == counts
 
 
 def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):

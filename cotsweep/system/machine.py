@@ -50,11 +50,16 @@ def _cpu_info(key: str) -> str:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
     except OSError:
         return ""
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
+    fields = (line.partition(":") for line in lines)
+    return next((value.strip() for name, _, value in fields if name.strip() == key), "")
 
 
 def processor_name() -> str:
-    return _cpu_info("model name") or platform.processor() or platform.machine()
+    """Clouds give processors of several generations one name, so the numbers are added to it."""
+    name = _cpu_info("model name") or platform.processor() or platform.machine()
+    if _cpu_info("cpu family") and not any(letter.isdigit() for letter in name):
+        return f"{name} (family {_cpu_info('cpu family')}, model {_cpu_info('model')})"
+    return name
 
 
 def processor_features() -> str:
