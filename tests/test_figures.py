@@ -11,6 +11,7 @@ from helpers import ROOT, small_trial
 
 import cotsweep
 from cotsweep.models.backbones.gpt2 import Gpt2NoPositions
+from cotsweep.report.page import conditions
 from cotsweep.report.plots import generic
 from cotsweep.report.plots.captions import caption, start_text
 from cotsweep.report.plots.draw import share_axes
@@ -55,6 +56,19 @@ def test_one_change_at_a_time_is_labelled_by_that_change_alone(cli, tiny):
     labels = numbers[["title", "series"]].drop_duplicates().to_numpy()
     named = [[text for text in pair if text != "the usual values"] for pair in labels]
     assert sorted(named) == [[], ["beta1 = 0.5"], ["clip = 7"], ["late_weight = 3"], ["lr = 0.5"]]
+
+
+def test_the_growing_spread_is_owned_up_to_and_every_panel_has_a_title(cli, tiny):
+    cli("run", tiny("grid: {train.grow_spread: [0, 0.5], train.curriculum_steps: [2, 4]}"))
+    titles = {*pd.read_csv("results/figures/sweep.csv")["title"]}
+    assert titles == {"no curriculum_steps", "curriculum_steps = 2", "curriculum_steps = 4"}
+    cli("run", tiny("set: {train.grow_spread: 0.5}", "all.yaml"))
+    cli("run", tiny("set: {train.grow_spread: 0}", "none.yaml"))
+    store = Store(Path("results"))
+    runs = {request.sweep: Selection(store, request) for request in store.requests()}
+    for name, words in (("sweep", "Some models get our own"), ("all", "The models get our own")):
+        assert words in caption(runs[name]) and words in conditions([runs[name]])[1]
+    assert "curriculum" not in caption(runs["none"]) + conditions([runs["none"]])[1]
 
 
 def test_a_sweep_that_does_not_fit_its_figure_gets_the_general_plot(cli):

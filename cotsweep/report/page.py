@@ -14,7 +14,7 @@ from cotsweep.errors import InputError
 from cotsweep.report import claims, formats, tables
 from cotsweep.report.claims.own import judge_own
 from cotsweep.report.claims.verdicts import FAILS, Check, Measure
-from cotsweep.report.plots.captions import start_extras
+from cotsweep.report.plots.captions import spread_note, start_extras
 from cotsweep.report.plots.render import render_all
 from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
@@ -95,6 +95,7 @@ def conditions(runs: Sequence[Selection], of_paper: bool = True) -> list[str]:
     return [
         f"Seeds: {listed('seed')}{one_seed}.",
         "Training: {} steps of {} prompts, with {} in {}.".format(*training)
+        + spread_note(models)
         + (paper if of_paper else ""),
         f"Start: {start}",
     ]

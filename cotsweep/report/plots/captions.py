@@ -64,6 +64,15 @@ def start_extras(tied: bool, copying: bool) -> str:
     return f" The start includes {named}." if named else ""
 
 
+def spread_note(models: pd.DataFrame) -> str:
+    """Says if the growing spread was used, since CoT-I's results depend on it."""
+    spread = models["train.grow_spread"] > 0
+    if not spread.any():
+        return ""
+    who = "The models" if spread.all() else "Some models"
+    return f" {who} get our own curriculum, which spreads the functions out from one fixed MLP."
+
+
 def start_text(trial: Trial) -> str:
     """What one model's start builds in."""
     model = trial.model
@@ -102,7 +111,7 @@ def caption(run: Selection) -> str:
     starts = _starts(run, models) + start_extras(
         models["model.tied"].any(), models["model.copying"].any()
     )
-    ours = (
-        " CoT-internal is our addition, not the paper's." if INTERNAL in {*models["mode"]} else ""
-    )
+    ours = spread_note(models)
+    if INTERNAL in {*models["mode"]}:
+        ours += " CoT-internal is our addition, not the paper's."
     return f"{scale_text(run)} {training}; {prompts}; {bands}.{chosen}{starts}{ours}"

@@ -167,13 +167,15 @@ def data(run: Selection) -> pd.DataFrame:
     while len(_groups(configs, across, usual)) > MAX_PANELS:
         within.append(across.pop())
     parts, letters = [], _letters()
+    # Titles a panel in whose models the panels' fields have no effect.
+    unused = ", ".join(f"no {column.rpartition('.')[2]}" for column in across)
     for metric in [None, *run.metrics]:
         measured = run.metric(metric) if metric else run.risks
         rows = _curves(run, measured) if metric else models
         named = {"metric": metric or "risk"} if run.metrics else {}
         for title, panel in _groups(rows, across, usual) if len(rows) else ():
             series = _panel(next(letters), run, measured, panel, within, usual)
-            parts += [part.assign(title=title, **named) for part in series]
+            parts += [part.assign(title=title or unused, **named) for part in series]
     return pd.concat(parts)
 
 
