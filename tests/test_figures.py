@@ -217,8 +217,8 @@ def test_a_list_that_only_some_trials_use_tells_those_apart(cli, tiny):
     stages = "train.curriculum: [none, staged], train.stage_ends: [[0.1, 0.5], [0.2, 0.5]]"
     cli("run", tiny(f"grid: {{{stages}}}"))
     numbers = pd.read_csv("results/figures/sweep.csv").query("series != 'Bayes limit'")
-    assert set(numbers["series"] + " " + numbers["title"].fillna("")) == {
-        "curriculum = none ",
+    assert set(numbers["series"] + " " + numbers["title"]) == {
+        "curriculum = none no stage_ends",
         "curriculum = staged stage_ends = [0.1,0.5]",
         "curriculum = staged stage_ends = [0.2,0.5]",
     }
