@@ -1,7 +1,7 @@
 # The growing spread on a small problem, over 1,080 steps and over 5,400.
 include: tuned
 at_scale: laptop
-seeds: [0, 1]
+seeds: [0, 1, 2]
 set:
   mode: cot_i
   model: {size: 6/4/64, copying: 0.6}
