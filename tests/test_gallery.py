@@ -41,17 +41,19 @@ def cot_i_rows(sweep):
     """A table row for each cell of a CoT-I sweep, with a value for each seed."""
     risks = cotsweep.load(FOLDER / "results", sweep=sweep).query("predictor == 'model' and n > 0")
     risks = risks.assign(ramp=risks["train.grow_spread"] * risks["train.curriculum_steps"])
-    for (mode, steps, ramp), cell in risks.groupby(["mode", "train.steps", "ramp"]):
+    keys = ["mode", "model.layers", "train.steps", "ramp"]
+    for (mode, layers, steps, ramp), cell in risks.groupby(keys):
         means = cell.pivot_table(index="seed", columns="probe", values="risk")
         last = cell.query("probe == 'composed' and n == n.max()").sort_values("seed")["risk"]
         blind = means["blind"] / means["composed"] if "blind" in means else []
         columns = ((means["composed"], 3), (last, 3), (blind, 2))
         cells = [", ".join(f"{value:.{digits}f}" for value in values) for values, digits in columns]
-        yield f"| `{mode}` | {steps:,.0f} | {ramp:,.0f} | " + " | ".join(cells) + " |"
+        yield f"| `{mode}` | {layers:.0f} | {steps:,.0f} | {ramp:,.0f} | {' | '.join(cells)} |"
 
 
 @pytest.mark.parametrize(
-    ("sweep", "cells"), [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3)]
+    ("sweep", "cells"),
+    [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3)],
 )
 def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     page, found = (ROOT / "docs/cot-i.md").read_text().splitlines(), [*cot_i_rows(sweep)]
