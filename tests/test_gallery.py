@@ -33,7 +33,7 @@ def rows(scale):
 
 def test_its_verdicts_are_those_of_the_stored_runs():
     page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*rows("fast")]
-    assert len(found) == 12
+    assert len(found) == 13
     assert [row for row in found if row not in page] == []
 
 
@@ -53,7 +53,7 @@ def cot_i_rows(sweep):
 
 @pytest.mark.parametrize(
     ("sweep", "cells"),
-    [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3)],
+    [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3), ("internal", 3)],
 )
 def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     page, found = (ROOT / "docs/cot-i.md").read_text().splitlines(), [*cot_i_rows(sweep)]
