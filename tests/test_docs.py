@@ -62,7 +62,7 @@ def test_every_field_and_command_is_documented_and_every_link_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [
-                    re.sub("[',`]", "", h.lower()).replace(" ", "-") for h in headings
+                    re.sub("[',:`]", "", h.lower()).replace(" ", "-") for h in headings
                 ]
 
 
