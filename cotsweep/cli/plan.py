@@ -50,7 +50,10 @@ def headline(plan: RunPlan) -> str:
     on_gpu = estimate.throughput(plan.store, "cuda")
     hours = sum(map(on_gpu.seconds, jobs)) / 3600
     here = console.duration(estimate.wall_seconds(map(plan.throughput.seconds, jobs), plan.slots))
-    cost = f"about {here} here, or {hours:,.0f} GPU-hours ({on_gpu.basis})"
+    there = (
+        f"{hours:,.0f} GPU-hours" if hours >= 1.5 else f"{console.duration(3600 * hours)} on a GPU"
+    )
+    cost = f"about {here} here, or {there} ({on_gpu.basis})"
     return f"{line} All of paper scale would take {cost}."
 
 
