@@ -53,7 +53,7 @@ def test_ratios_are_of_median_times_without_the_warm_up(cli, quick, monkeypatch)
         yield lambda method, *_: answers.get(method, lambda: 1)()
 
     monkeypatch.setattr(bench, "_process", scripted)
-    monkeypatch.setattr(bench.machine, "has_tile_products", lambda: False)
+    monkeypatch.setattr(bench.machine, "processor_features", lambda: "asimd")
     found = json.loads(cli("bench", "--json", "--seeds", "2").out)
     assert [found[f"{name}_speedup"] for name in ("step", "eval", "target")] == [3, 10, 15]
     assert (found["eval_largest_difference"], found["target_speedup_is_lower_bound"]) == (

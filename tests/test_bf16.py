@@ -11,6 +11,7 @@ from transformers import GPT2Config, GPT2Model
 
 from cotsweep.models import fast_gpt2
 from cotsweep.native import blocks, tiles
+from cotsweep.system import machine
 from cotsweep.system.machine import processor_features
 from cotsweep.training.optimizers import Soap
 from cotsweep.training.trainer import Trainer
@@ -19,7 +20,7 @@ CPU = torch.device("cpu")
 
 
 def pretend(monkeypatch, features):
-    monkeypatch.setattr(tiles, "processor_features", lambda: features)
+    monkeypatch.setattr(machine, "processor_features", lambda: features)
     monkeypatch.setattr(tiles, "tile_library", tiles.tile_library.__wrapped__)
 
 
@@ -108,7 +109,7 @@ def test_no_output_sees_a_later_token_or_another_prompt(processor):
     gpt2, tokens, positions = shaken_gpt2(2, 2, 32), torch.randn(3, 70, 32), torch.arange(70)
     before = in_bf16(gpt2, tokens, positions)
     # In integer products a tile's tokens share an exponent, so one can move another's rounding.
-    rounding = 0 if "bf16" in tiles.processor_features() else 0.05
+    rounding = 0 if machine.has_bf16() else 0.05
     for changed in (0, 1, 15, 16, 31, 32, 33, 69):
         altered = tokens.clone()
         altered[1, changed] = 5 * torch.randn(32)

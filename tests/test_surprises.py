@@ -147,13 +147,21 @@ def test_a_listing_that_could_not_be_written_is_no_success():
         ("avx512_vnni", "bf16", None),
         ("avx512_vnni", "bf16 backbone.kind=llama", "only emulates bf16"),
         ("avx512_vnni", "fp32 backbone.kind=llama", None),
-        ("amx_bf16", "bf16", None),
+        ("avx512_bf16 amx_bf16", "bf16", None),
+        ("avx2 avx512f", "fp32", None),
+        ("asimd bf16", "bf16", None),
+        ("asimd bf16", "fp32", "train.precision=bf16 is faster"),
     ],
 )
 def test_plan_advises_on_the_precision(cli, monkeypatch, features, precision, words):
     monkeypatch.setattr("cotsweep.system.machine.processor_features", lambda: features)
     out = cli("plan", "fig4", *(f"--set={s}" for s in f"train.precision={precision}".split())).out
     assert words in out if words else "note:" not in out
+
+
+def test_plan_does_not_round_a_short_time_on_a_gpu_to_nothing(cli):
+    assert " s on a GPU (" in cli("plan", "fig3", "--set=train.steps=1000").out
+    assert " GPU-hours (" in cli("plan", "fig3").out
 
 
 def test_no_compile_reaches_the_trainer(cli, tiny, monkeypatch):

@@ -158,7 +158,7 @@ def bench(as_json: bool, seeds: int, patience: float, threads: int) -> int:
         }
         kind, device = both["cotsweep"]("describe")
         stepping = dict(both)
-        if kind == "cuda" or machine.has_tile_products():
+        if kind == "cuda" or machine.has_bf16() or machine.has_tile_products():
             stepping["bf16"] = stack.enter_context(_process(False, placement))
         found = {"device": device, "threads": threads, **_curves(both)}
         found |= _steps(stepping, steps=20 if kind == "cuda" else 1)

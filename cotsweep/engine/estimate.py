@@ -16,15 +16,6 @@ from cotsweep.system import machine
 
 MIN_MEASURED_SECONDS = 5.0  # shorter trainings are mostly start-up
 MAX_TRIALS_READ = 64
-# The first that a processor has counts. Plain AVX-512 has fp32 as fast as AVX2's integers.
-BF16_GAINS = {
-    "amx_bf16": 4,
-    "avx512_bf16": 2,
-    "avx512_vnni": 2,
-    "bf16": 2,
-    "avx512f": 1,
-    "avx2": 1.3,
-}
 
 
 class Device(NamedTuple):
@@ -43,13 +34,13 @@ def emulates_bf16(trial: Trial) -> bool:
     """Whether bf16 would slow the trial here. Only GPT-2's own kernels can use integers instead."""
     head = trial.model.width // trial.model.heads
     fits_kernels = trial.backbone.has_bf16_kernels and head % 2 == 0
-    return not (machine.has_tile_products() if fits_kernels else machine.has_bf16())
+    return not (machine.has_bf16() or (fits_kernels and machine.has_tile_products()))
 
 
 def bf16_gain() -> float:
     """About how many times faster this processor does a step's arithmetic in bf16."""
-    features = machine.processor_features().split()
-    return next((gain for feature, gain in BF16_GAINS.items() if feature in features), 1.0)
+    in_torch = 2.0 if machine.has_bf16() else 1.0  # as on ARM, which the kernels do not serve
+    return next((product.gain for product in machine.tile_products()), in_torch)
 
 
 def modelled_training(trial: Trial, kind: str) -> float:

@@ -13,7 +13,6 @@ struct Aligned {
 
 static inline const Aligned &aligned(Aligned &, const Aligned &already) { return already; }
 
-typedef int32_t Pair __attribute__((may_alias));
 static const Sums ZEROS{};
 
 // For a tile whose largest number has these exponent bits.

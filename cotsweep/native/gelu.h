@@ -6,7 +6,7 @@
 
 #if AVX2
 // Its registers cannot hold tables, so the gate is computed: it is a sigmoid of a cubic.
-struct Gelu {
+struct HalfRowGelu {
   Vec operator()(Vec x, Vec &slope) const {
     constexpr float LINEAR = 1.5957691f, CUBIC = 0.044715f * LINEAR, TO_BITS = -float(M_LOG2E);
     const Vec inside = smaller(8.f, larger(-8.f, x)), square = inside * inside;  // past 8, the gate is 0 or 1
@@ -14,17 +14,15 @@ struct Gelu {
     slope = (gate - gate * gate) * (inside * (square * (3 * CUBIC) + LINEAR)) + gate;
     return x * gate;
   }
-
-  Floats operator()(Floats x, Floats &slope) const { return {(*this)(x.low, slope.low), (*this)(x.high, slope.high)}; }
 };
 #else
 // The gate is 32 parabolas, good to 2e-4, that are looked up in registers. The first is exactly 0,
 // and the last exactly 1.
-struct Gelu {
+struct HalfRowGelu {
   static constexpr float STEP = 0.25f, START = -4.f;
   Floats constant{}, linear{}, square{};
 
-  Gelu() {
+  HalfRowGelu() {
     auto gate = [](double x) { return 0.5 + 0.5 * std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)); };
     float terms[3][SIDE] = {};
     for (long n = 1; n < SIDE - 1; n++) {
@@ -45,7 +43,10 @@ struct Gelu {
     slope = (bend * x + inner) * x + gate;
     return x * gate;
   }
-
-  Floats operator()(Floats x, Floats &slope) const { return {(*this)(x.low, slope.low), (*this)(x.high, slope.high)}; }
 };
 #endif
+
+struct Gelu {
+  HalfRowGelu half;
+  Floats operator()(Floats x, Floats &slope) const { return {half(x.low, slope.low), half(x.high, slope.high)}; }
+};

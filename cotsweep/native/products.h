@@ -12,6 +12,8 @@ struct Needed {
   Half rows = BOTH, inner = BOTH, columns = BOTH;
 };
 
+typedef int32_t Pair __attribute__((may_alias));  // two neighbours in a tile's row
+
 static inline long start_of(Half half) { return half == SECOND ? 16 : 0; }
 static inline long end_of(Half half) { return half == FIRST ? 16 : 32; }
 
@@ -74,7 +76,6 @@ static inline void multiply(Sums &sums, Line a, Line b, long count, bool add = f
 // Sixteen sums at a time, which hides the instruction's latency: WIDE vectors in each of some rows.
 template <long WIDE>
 static void multiply_strips(Sums &sums, Line a, Line b, long count, bool add, Needed needed) {
-  typedef int32_t Pair __attribute__((may_alias));
   const long left = start_of(needed.columns);
   for (long top = start_of(needed.rows); top < end_of(needed.rows); top += 16 / WIDE) {
     auto stored = [&](long n) -> Vec & { return ((Vec *)&sums.row[top + n / WIDE])[left / 16 + n % WIDE]; };

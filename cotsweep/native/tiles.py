@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cotsweep.native.build import library
-from cotsweep.system.machine import processor_features
+from cotsweep.system.machine import tile_products
 
 SIDE = 32  # of a tile
 
@@ -16,14 +16,10 @@ SIDE = 32  # of a tile
 @functools.cache
 def tile_library(name: str) -> ctypes.CDLL | None:
     """`name`.cpp with this processor's best bf16 product; None if it has none."""
-    features = processor_features().split()
-    if "avx512_bf16" not in features:
-        if "avx512_vnni" in features:
-            return library(name, AMX=0, VNNI=1)
-        return library(name, AMX=0, AVX2=1) if "avx2" in features else None
-    for amx in (1, 0) if "amx_bf16" in features else (0,):
-        kernels = library(name, AMX=amx)
-        if kernels is not None and kernels.enable_tiles():
+    for product in tile_products():
+        kernels = library(name, **product.constants)
+        # An old compiler or Linux may refuse AMX, and then the next product serves.
+        if not product.constants["AMX"] or (kernels is not None and kernels.enable_tiles()):
             return kernels
     return None
 

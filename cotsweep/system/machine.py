@@ -35,6 +35,22 @@ REMEDIES = {
 CARD_IS_BUSY = ("out of memory", "busy or unavailable")
 
 
+class TileProduct(NamedTuple):
+    features: set[str]  # that the processor needs
+    constants: dict[str, int]  # that choose it in native/products.h
+    gain: float  # roughly, its speed over fp32's
+
+
+TILE_PRODUCTS = (
+    TileProduct({"avx512_bf16", "amx_bf16"}, {"AMX": 1}, 4),
+    TileProduct({"avx512_bf16"}, {"AMX": 0}, 2),
+    # These multiply 16-bit integers. AVX2 does as many at once as AVX-512 does floats.
+    TileProduct({"avx512_vnni"}, {"AMX": 0, "VNNI": 1}, 2),
+    TileProduct({"avx2", "avx512f"}, {"AMX": 0, "AVX2": 1}, 1),
+    TileProduct({"avx2"}, {"AMX": 0, "AVX2": 1}, 1.3),
+)
+
+
 def cache_path() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cotsweep")
 
@@ -70,9 +86,14 @@ def has_bf16() -> bool:
     return "bf16" in processor_features()
 
 
+def tile_products() -> list[TileProduct]:
+    """The ways in which the bf16 kernels can multiply here, the fastest first."""
+    features = {*processor_features().split()}
+    return [product for product in TILE_PRODUCTS if product.features <= features]
+
+
 def has_tile_products() -> bool:
-    """Whether the bf16 kernels run here. Without bf16, they multiply 16-bit integers."""
-    return has_bf16() or bool({"avx512_vnni", "avx2"} & {*processor_features().split()})
+    return bool(tile_products())
 
 
 def cores() -> int:
