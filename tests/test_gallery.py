@@ -59,3 +59,14 @@ def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     page, found = (ROOT / "docs/cot-i.md").read_text().splitlines(), [*cot_i_rows(sweep)]
     assert len(found) == cells
     assert [row for row in found if row not in page] == []
+
+
+def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
+    page = (ROOT / "docs/gallery.md").read_text().splitlines()
+    for overrides in (["train.steps/=2"], []):
+        risks = cotsweep.load(FOLDER / "results", sweep="fig3", set=overrides)
+        risks = risks.query(
+            "predictor == 'model' and probe == 'per_layer' and layer == 1 and n > 0"
+        )
+        means = " | ".join(f"{mean:.3f}" for mean in risks.groupby("task.k")["risk"].mean())
+        assert f"| {risks['train.steps'].max():,.0f} | {means} |" in page

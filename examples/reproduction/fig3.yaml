@@ -1,2 +1,4 @@
 include: fig3
 pin: {train.precision: bf16}
+scales:
+  fast: {set: {train.steps: 10000}}  # twice the bundled length
