@@ -14,8 +14,15 @@ from cotsweep.store import Store
 FOLDER = ROOT / "examples/reproduction"
 
 
-def test_its_commands_are_stored(cli):
-    words = [FOLDER / "all.yaml", "--scale=fast", f"--results={FOLDER}/results", "--json"]
+@pytest.mark.parametrize(
+    "asked",
+    [
+        [FOLDER / "all.yaml", "--scale=fast"],
+        ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
+    ],
+)
+def test_its_commands_are_stored(cli, asked):
+    words = [*asked, f"--results={FOLDER}/results", "--json"]
     assert {trial["state"] for trial in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
 
 
