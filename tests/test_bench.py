@@ -1,16 +1,12 @@
 import contextlib
 import json
-from types import SimpleNamespace
 
-import pyarrow as pa
 import pytest
 from helpers import small_trial
 
 from cotsweep.bench.contender import Contender
 from cotsweep.cli import bench
 from cotsweep.engine import estimate
-from cotsweep.sweep import load_sweeps
-from cotsweep.system import machine
 
 
 @pytest.fixture
@@ -60,33 +56,3 @@ def test_ratios_are_of_median_times_without_the_warm_up(cli, quick, monkeypatch)
         0.25,
         True,
     )
-
-
-def test_estimates_follow_the_stored_trials_times(cli, tiny, monkeypatch):
-    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
-    cli("run", tiny())
-    left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
-    assert left["basis"] == "from the times of 1 stored trials"
-
-
-def test_estimates_ignore_another_generation_of_the_same_name(cli, tiny, monkeypatch):
-    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
-    info, real = {"model name": "AMD EPYC", "cpu family": "25", "model": "1"}, machine._cpu_info
-    monkeypatch.setattr(machine, "_cpu_info", lambda key: info.get(key) or real(key))
-    cli("run", tiny())
-    for model, counts in (("1", True), ("17", False)):
-        info["model"] = model
-        left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
-        assert ("stored trials" in left["basis"]) == counts
-
-
-def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):
-    seconds, jobs, files = {"fp32": 6000, "bf16": 600}, {}, {}
-    for name, took in seconds.items():
-        jobs[name] = load_sweeps(["longer"], None, [f"train.precision={name}"])[0].jobs[0]
-        row = {"config": json.dumps(jobs[name].trial.config), "train_seconds": took}
-        files[name] = pa.Table.from_pylist([row | {"device": "cuda: a card", "device_share": 1}])
-    monkeypatch.setattr(estimate.gaps, "readable", lambda store, table, name: files[name])
-    throughput = estimate.throughput(SimpleNamespace(names=lambda table: [*files]), "cuda")
-    expected = {name: throughput.seconds(job) for name, job in jobs.items()}
-    assert expected == pytest.approx(seconds, rel=0.1)  # evaluation adds a little

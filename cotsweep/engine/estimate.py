@@ -25,7 +25,7 @@ class Device(NamedTuple):
 
 
 ASSUMED = {
-    "cpu": Device(60e9, 2.2e-3, "60 GFLOP/s a core"),
+    "cpu": Device(60e9, 5.5e-3, "60 GFLOP/s a core"),  # their ratio fits the times in examples/
     "cuda": Device(10e12, 0.2e-3, "10 TFLOP/s a GPU"),
 }
 

@@ -1,0 +1,73 @@
+"""The times that `plan` gives."""
+
+import json
+from collections import defaultdict
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+from helpers import ROOT
+
+from cotsweep.engine import estimate
+from cotsweep.models.trial import Trial
+from cotsweep.store import Store
+from cotsweep.sweep import load_sweeps
+from cotsweep.system import machine
+
+
+def test_estimates_follow_the_stored_trials_times(cli, tiny, monkeypatch):
+    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
+    cli("run", tiny())
+    left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
+    assert left["basis"] == "from the times of 1 stored trials"
+
+
+def test_estimates_ignore_another_generation_of_the_same_name(cli, tiny, monkeypatch):
+    monkeypatch.setattr(estimate, "MIN_MEASURED_SECONDS", 0)
+    info, real = {"model name": "AMD EPYC", "cpu family": "25", "model": "1"}, machine._cpu_info
+    monkeypatch.setattr(machine, "_cpu_info", lambda key: info.get(key) or real(key))
+    cli("run", tiny())
+    for model, counts in (("1", True), ("17", False)):
+        info["model"] = model
+        left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
+        assert ("stored trials" in left["basis"]) == counts
+
+
+def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):
+    seconds, jobs, files = {"fp32": 6000, "bf16": 600}, {}, {}
+    for name, took in seconds.items():
+        jobs[name] = load_sweeps(["longer"], None, [f"train.precision={name}"])[0].jobs[0]
+        row = {"config": json.dumps(jobs[name].trial.config), "train_seconds": took}
+        files[name] = pa.Table.from_pylist([row | {"device": "cuda: a card", "device_share": 1}])
+    monkeypatch.setattr(estimate.gaps, "readable", lambda store, table, name: files[name])
+    throughput = estimate.throughput(SimpleNamespace(names=lambda table: [*files]), "cuda")
+    expected = {name: throughput.seconds(job) for name, job in jobs.items()}
+    assert expected == pytest.approx(seconds, rel=0.1)  # evaluation adds a little
+
+
+@pytest.mark.parametrize(
+    ("folders", "device", "precision"),
+    [
+        (["results", "fast-results", "recipe-results"], "AMD EPYC", "fp32"),
+        (["fast-results", "recipe-results"], "Intel(R) Xeon(R) Processor @ 2.60GHz", "fp32"),
+        (["reproduction/results"], "AMD EPYC (family 25, model 1)", "bf16"),
+    ],
+)
+def test_a_model_size_is_estimated_from_the_other_sizes(monkeypatch, folders, device, precision):
+    """On the times that ship in examples/, so nothing is timed here."""
+    monkeypatch.setattr(machine, "has_bf16", lambda: False)
+    monkeypatch.setattr(machine, "has_tile_products", lambda: True)
+    monkeypatch.setattr(machine, "tile_products", lambda: machine.TILE_PRODUCTS[-1:])  # AVX2's
+    by_size = defaultdict(list)
+    for folder in folders:
+        for row in Store(ROOT / "examples" / folder).read_table("trials").to_pylist():
+            trial = Trial.from_config(json.loads(row["config"]))
+            if (row["device"], trial.train.precision) == (f"cpu: {device}", precision):
+                size = trial.model.layers, trial.model.heads, trial.model.width
+                by_size[size].append((trial, row["train_seconds"]))
+    assert len(by_size) > 1
+    for size, timed in by_size.items():
+        others = [pair for other in by_size if other != size for pair in by_size[other]]
+        modelled = sum(estimate.modelled_training(trial, "cpu") for trial, _ in timed)
+        took = sum(seconds for _, seconds in timed)
+        assert estimate._slowdown(others, "cpu") * modelled == pytest.approx(took, rel=0.3), size
