@@ -2,11 +2,13 @@
 
 import json
 
+import pandas as pd
 import pytest
 from helpers import ROOT
 
 import cotsweep
 from cotsweep.report import claims
+from cotsweep.report.claims import statistics
 from cotsweep.report.page import beside, describe
 from cotsweep.report.selection import Selection
 from cotsweep.store import Store
@@ -77,3 +79,26 @@ def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
         )
         means = " | ".join(f"{mean:.3f}" for mean in risks.groupby("task.k")["risk"].mean())
         assert f"| {risks['train.steps'].max():,.0f} | {means} |" in page
+
+
+def figure_2_rows():
+    """A table row for each length of training, from the smallest and the largest k."""
+    asked = [["train.steps/=2"], [], *([f"task.k={k}", "train.steps*=2"] for k in (4, 16))]
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig2", set=o) for o in asked)
+    risks = risks.query("predictor == 'model' and probe == 'composed'")
+    for steps, models in risks.groupby("train.steps"):
+        curves = {
+            key: rows.sort_values("n")["risk"].to_numpy()[None]
+            for key, rows in models.groupby(["task.d", "task.k"])
+        }
+        gaps = [abs(curves[d, 4] - curves[d, 16])[0, 2 * d :].mean() for d in (10, 20)]
+        needed = [statistics.examples_needed(curves[d, 16])[1][0] for d in (10, 20)]
+        cells = [f"{steps:,.0f}", *(f"{gap:.3f}" for gap in gaps)]
+        cells += [f"{n:.0f}" if n < float("inf") else "not reached" for n in needed]
+        yield f"| {' | '.join(cells)} |"
+
+
+def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
+    page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*figure_2_rows()]
+    assert len(found) == 3
+    assert [row for row in found if row not in page] == []
