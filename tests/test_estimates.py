@@ -51,6 +51,7 @@ def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):
         (["results", "fast-results", "recipe-results"], "AMD EPYC", "fp32"),
         (["fast-results", "recipe-results"], "Intel(R) Xeon(R) Processor @ 2.60GHz", "fp32"),
         (["reproduction/results"], "AMD EPYC (family 25, model 1)", "bf16"),
+        (["reproduction/results"], "AMD EPYC (family 23, model 49)", "bf16"),
     ],
 )
 def test_a_model_size_is_estimated_from_the_other_sizes(monkeypatch, folders, device, precision):

@@ -102,3 +102,21 @@ def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
     page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*figure_2_rows()]
     assert len(found) == 3
     assert [row for row in found if row not in page] == []
+
+
+def wide_step_rows():
+    """A table row for each kind of model, with layer 1's mean risk on each seed."""
+    risks = cotsweep.load(FOLDER / "results", sweep="wide-steps")
+    risks = risks.query("predictor == 'model' and n > 0")
+    risks = risks.query("mode == 'icl' or (probe == 'per_layer' and layer == 1)")
+    for (mode, width), models in risks.groupby(["mode", "model.width"]):
+        means = models.pivot_table(index="seed", columns="task.k", values="risk")
+        cells = [", ".join(f"{mean:.3f}" for mean in means[k]) for k in (2, 32)]
+        gap = (means[32] - means[2]).mean()
+        yield f"| `{mode}` | {width:.0f} | {' | '.join(cells)} | {gap:.3f} |"
+
+
+def test_its_risks_with_wide_steps_are_those_of_the_stored_runs():
+    page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*wide_step_rows()]
+    assert len(found) == 3
+    assert [row for row in found if row not in page] == []
