@@ -28,6 +28,12 @@ def test_its_commands_are_stored(cli, asked):
     assert {trial["state"] for trial in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
 
 
+def assert_page_has(name, table_rows, count):
+    page, found = (ROOT / "docs" / name).read_text().splitlines(), [*table_rows]
+    assert len(found) == count
+    assert [row for row in found if row not in page] == []
+
+
 def rows(scale):
     """The table row of each claim that the stored runs at this scale can judge."""
     store = Store(FOLDER / "results")
@@ -41,9 +47,7 @@ def rows(scale):
 
 
 def test_its_verdicts_are_those_of_the_stored_runs():
-    page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*rows("fast")]
-    assert len(found) == 13
-    assert [row for row in found if row not in page] == []
+    assert_page_has("gallery.md", rows("fast"), count=13)
 
 
 def cot_i_rows(sweep):
@@ -65,9 +69,7 @@ def cot_i_rows(sweep):
     [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3), ("internal", 3)],
 )
 def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
-    page, found = (ROOT / "docs/cot-i.md").read_text().splitlines(), [*cot_i_rows(sweep)]
-    assert len(found) == cells
-    assert [row for row in found if row not in page] == []
+    assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
 
 
 def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
@@ -99,9 +101,7 @@ def figure_2_rows():
 
 
 def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
-    page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*figure_2_rows()]
-    assert len(found) == 3
-    assert [row for row in found if row not in page] == []
+    assert_page_has("gallery.md", figure_2_rows(), count=3)
 
 
 def wide_step_rows():
@@ -117,6 +117,4 @@ def wide_step_rows():
 
 
 def test_its_risks_with_wide_steps_are_those_of_the_stored_runs():
-    page, found = (ROOT / "docs/gallery.md").read_text().splitlines(), [*wide_step_rows()]
-    assert len(found) == 3
-    assert [row for row in found if row not in page] == []
+    assert_page_has("gallery.md", wide_step_rows(), count=3)
