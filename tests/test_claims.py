@@ -134,6 +134,17 @@ def test_each_claim_can_hold_fail_be_inconclusive_and_be_not_run(claim):
     assert claims.judge_one(claim, {}).verdict == "not run"
 
 
+@pytest.mark.parametrize(
+    ("number", "column"), [(1, "task.d"), (2, "task.d"), (15, "task.d"), (15, "task.k")]
+)
+def test_a_sweep_narrowed_to_one_d_or_k_decides_nothing(number, column):
+    claim = claims.CLAIMS[number - 1]
+    run = world(claim.figures[0], [None])
+    run.risks = run.risks[run.risks[column] == run.risks[column].min()]
+    finding = claims.judge_one(claim, {claim.figures[0]: run})
+    assert (finding.verdict, f"values of {column}, not 1" in finding.reason) == ("not run", True)
+
+
 def test_models_that_cannot_be_compared_decide_nothing():
     run = world("fig3", [None])
     run.risks.loc[run.risks["task.k"] == 64, "train.steps"] = 7

@@ -233,7 +233,7 @@ def _filtering(e: Evidence) -> Checks:
 
 @claim(15, "fig9", "Each layer of CoT-I/O does as well as ICL on that layer alone")
 def _like_single_layers(e: Evidence) -> Checks:
-    for d, k, layer in product(levels(e.models("fig9"), "task.d"), _ks(e, "fig9"), (1, 2)):
+    for d, k, layer in product(levels(e.models("fig9"), "task.d", 2), _ks(e, "fig9"), (1, 2)):
         distance = gap(
             _layer(e, "fig9", layer, d=d, k=k), e.curve("fig9", d=d, k=k, only_layer=layer)
         )
