@@ -1,6 +1,7 @@
 """Every number of every figure, against the stored tables read with plain pandas."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -182,6 +183,15 @@ def test_each_figure_plots_the_stored_numbers_and_no_others(stored, number):
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     assert_plots(path.with_suffix(".csv"), globals()[f"fig{number}"](stored))
+
+
+@pytest.mark.parametrize("figure", [fig2, fig8, fig9])
+def test_a_figure_narrowed_to_one_d_keeps_its_panels(cli, stored, tmp_path, figure):
+    folder = shutil.copytree(stored.folder, tmp_path / "copy", ignore=lambda *_: ["figures"])
+    ended = cli("run", figure.__name__, "--scale=smoke", "--set=task.d=3", f"--results={folder}")
+    assert (ended.status, "does not fit" in ended.out) == (0, False)
+    (path,) = folder.glob("figures/*.csv")
+    assert_plots(path, {key: rows for key, rows in figure(stored).items() if "d = 6" not in key[1]})
 
 
 def test_theorem_1_plots_the_stored_numbers_and_no_others(cli, tmp_path):

@@ -4,7 +4,7 @@ import pandas as pd
 
 from cotsweep.report.plots.data import field_label, lines, mean_over_n, mode_label
 from cotsweep.report.plots.style import MODE_COLORS, mode_color, ramp, width_colors
-from cotsweep.report.selection import Selection, levels, pick, shown_steps
+from cotsweep.report.selection import Mismatch, Selection, levels, pick, shown_steps
 
 
 def _with_colors(frame: pd.DataFrame, column: str) -> list[tuple[object, str]]:
@@ -40,10 +40,12 @@ def split(
 
 def by_d_and_k(panel: str, frame: pd.DataFrame) -> pd.DataFrame:
     """A colour for each k; solid for the smaller d and dashed for the larger."""
-    dashes = zip(levels(frame, "task.d", 2), ("solid", "dashed"), strict=True)
+    ds = levels(frame, "task.d")
+    if len(ds) not in (1, 2):
+        raise Mismatch(f"it needs 1 or 2 values of task.d, not {len(ds)}")
     return pd.concat(
         split(panel, pick(frame, {"task.d": d}), "task.k", f"d = {d}, {{}}", dash=dash)
-        for d, dash in dashes
+        for d, dash in zip(ds, ("solid", "dashed"), strict=False)
     )
 
 
