@@ -1,0 +1,2 @@
+include: fig9
+pin: {train.precision: bf16}
