@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT
 
 import cotsweep
+from cotsweep.engine.records import stale_note
 from cotsweep.report import claims
 from cotsweep.report.claims import statistics
 from cotsweep.report.page import beside, describe
@@ -26,6 +27,14 @@ FOLDER = ROOT / "examples/reproduction"
 def test_its_commands_are_stored(cli, asked):
     words = [*asked, f"--results={FOLDER}/results", "--json"]
     assert {trial["state"] for trial in json.loads(cli("plan", *words).out)["trials"]} == {"done"}
+
+
+@pytest.mark.parametrize(
+    "requests", sorted(ROOT.glob("examples/**/requests")), ids=lambda p: str(p.relative_to(ROOT))
+)
+def test_no_example_was_run_from_an_earlier_version_of_its_sweep(requests):
+    store = Store(requests.parent)
+    assert {stale_note(store, request) for request in store.requests()} == {""}
 
 
 def assert_page_has(name, table_rows, count):
