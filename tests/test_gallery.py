@@ -21,6 +21,8 @@ FOLDER = ROOT / "examples/reproduction"
     "asked",
     [
         [FOLDER / "all.yaml", "--scale=fast"],
+        [FOLDER / "fig9.yaml", "--scale=fast", "--set=task.d=10"],
+        [FOLDER / "fig9.yaml", "--scale=fast", "--set=task.d=10", "--set=train.steps/=2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -127,3 +129,21 @@ def wide_step_rows():
 
 def test_its_risks_with_wide_steps_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", wide_step_rows(), count=3)
+
+
+def figure_9_rows():
+    """A table row for each layer and k: both mean risks, their gap, and the gap at half length."""
+    asked = (["task.d=10"], ["task.d=10", "train.steps/=2"])
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig9", set=o) for o in asked)
+    risks = risks.query(
+        "predictor == 'model' and n > 0 and (mode == 'icl' or probe == 'per_layer')"
+    )
+    for (layer, k), models in risks.groupby(["layer", "task.k"]):
+        curves = models.pivot_table(index="n", columns=["train.steps", "mode"], values="risk")
+        gaps = [abs(curves[s, "cot_io"] - curves[s, "icl"]).mean() for s in (5000, 2500)]
+        cells = [*curves[5000][["cot_io", "icl"]].mean(), *gaps]
+        yield f"| {layer} | {k:.0f} | {' | '.join(f'{cell:.3f}' for cell in cells)} |"
+
+
+def test_its_gaps_of_figure_9_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", figure_9_rows(), count=6)
