@@ -83,15 +83,19 @@ def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
 
 
-def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
-    page = (ROOT / "docs/gallery.md").read_text().splitlines()
+def layer_1_rows():
+    """A table row for each length of Figure 3's training, with layer 1's mean risk at each k."""
     for overrides in (["train.steps/=2"], []):
         risks = cotsweep.load(FOLDER / "results", sweep="fig3", set=overrides)
         risks = risks.query(
             "predictor == 'model' and probe == 'per_layer' and layer == 1 and n > 0"
         )
         means = " | ".join(f"{mean:.3f}" for mean in risks.groupby("task.k")["risk"].mean())
-        assert f"| {risks['train.steps'].max():,.0f} | {means} |" in page
+        yield f"| {risks['train.steps'].max():,.0f} | {means} |"
+
+
+def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", layer_1_rows(), count=2)
 
 
 def figure_2_rows():
