@@ -8,7 +8,10 @@ import pyarrow as pa
 import pytest
 from helpers import ROOT
 
+from cotsweep.cli.plan import what_is_left
 from cotsweep.engine import estimate
+from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.runners.context import Limits, Node
 from cotsweep.models.trial import Trial
 from cotsweep.store import Store
 from cotsweep.sweep import load_sweeps
@@ -31,6 +34,27 @@ def test_estimates_ignore_another_generation_of_the_same_name(cli, tiny, monkeyp
         info["model"] = model
         left = json.loads(cli("plan", "sweep.yaml", "--set=seed=1", "--json").out)["left"]
         assert ("stored trials" in left["basis"]) == counts
+
+
+@pytest.mark.parametrize(
+    ("node", "limits", "equivalent"),
+    [
+        (Node(8), Limits(max_concurrent=1), Node(1)),
+        (Node(8), Limits(max_concurrent=2, cpus_per_trial=2), Node(4)),
+        (Node(8), Limits(max_concurrent=100), Node(8)),
+        (Node(8, gpus=4), Limits(max_concurrent=2), Node(8, gpus=2)),
+        (Node(8, gpus=4), Limits(gpus_per_trial=0), Node(8)),
+    ],
+)
+def test_a_run_is_estimated_on_what_its_options_let_it_use(node, limits, equivalent):
+    asked = (["fig4"], Store("results"), "paper", [])
+    limited = RunPlan(*asked, [node], limits=limits).with_search_results()
+    assert what_is_left(limited) == what_is_left(RunPlan(*asked, [equivalent]))
+
+
+def test_a_run_prints_its_time_under_max_concurrent(cli, tiny, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 8)
+    assert " on 3 cores (" in cli("run", tiny(), "--max-concurrent=3").out
 
 
 def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):

@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+HOURS_FROM_SECONDS = 5400
+
 
 def duration(seconds: float) -> str:
-    for limit, unit, size in ((90, "s", 1), (5400, "min", 60), (72 * 3600, "h", 3600)):
+    for limit, unit, size in (
+        (90, "s", 1),
+        (HOURS_FROM_SECONDS, "min", 60),
+        (72 * 3600, "h", 3600),
+    ):
         if seconds < limit:
             return f"{seconds / size:.{unit == 'h':d}f} {unit}"
     return f"{seconds / 86400:,.0f} days"

@@ -31,7 +31,7 @@ def what_is_left(plan: RunPlan, noun: str = "trial") -> str:
         text = f"{cells}, {settled:,} stored." + (f" To report: {text}" if plan.jobs else "")
     if not (plan.left or plan.samples_left):
         return text
-    unit, ends = "GPU" if plan.gpus else "core", plan.seconds_range
+    unit, ends = "GPU" if plan.uses_gpus else "core", plan.seconds_range
     wall = dict.fromkeys(console.duration(estimate.wall_seconds(end, plan.slots)) for end in ends)
     hours = dict.fromkeys(f"{sum(end) / 3600:,.1f}" for end in ends)
     slots = console.count(plan.slots, unit)
@@ -48,10 +48,11 @@ def headline(plan: RunPlan) -> str:
     if not (jobs := plan.at_paper_scale()):
         return line
     on_gpu = estimate.throughput(plan.store, "cuda")
-    hours = sum(map(on_gpu.seconds, jobs)) / 3600
+    seconds = sum(map(on_gpu.seconds, jobs))
     here = console.duration(estimate.wall_seconds(map(plan.throughput.seconds, jobs), plan.slots))
+    is_long = seconds >= console.HOURS_FROM_SECONDS
     there = (
-        f"{hours:,.0f} GPU-hours" if hours >= 1.5 else f"{console.duration(3600 * hours)} on a GPU"
+        f"{seconds / 3600:,.0f} GPU-hours" if is_long else f"{console.duration(seconds)} on a GPU"
     )
     cost = f"about {here} here, or {there} ({on_gpu.basis})"
     return f"{line} All of paper scale would take {cost}."

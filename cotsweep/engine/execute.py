@@ -193,7 +193,7 @@ def execute(
     """Bad input raises `InputError` before anything is written."""
     if not train and scale is None and store.exists:
         scale = scale_last_run(store, sweeps)
-    plan = RunPlan(sweeps, store, scale, overrides, [this_machine()])
+    plan = RunPlan(sweeps, store, scale, overrides, [this_machine()], limits=limits)
     plan.refuse_oversized(here=not address)
     for standing in plan.standings if plan.samples_left else ():
         require_libraries(standing.cell)
@@ -202,7 +202,7 @@ def execute(
         run = _Run(runner, limits, observers, stack)
         if address and (plan.left or plan.samples_left or scale is None):
             run.cluster = stack.enter_context(clusters.joined_ray(address))
-            plan = RunPlan(sweeps, store, scale, overrides, run.cluster.nodes)
+            plan = RunPlan(sweeps, store, scale, overrides, run.cluster.nodes, limits=limits)
         if not train:
             plan.refuse_untrained()
         jobs = [*plan.left, *plan.samples_left]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from cotsweep.config.settings import EvalConfig
 from cotsweep.config.source import Source
 from cotsweep.engine import estimate, gaps, memory
 from cotsweep.engine.records import request_for
-from cotsweep.engine.runners.context import Node
+from cotsweep.engine.runners.context import Limits, Node
 from cotsweep.engine.search.standings import standings_of, with_winners
 from cotsweep.errors import InputError
 from cotsweep.models.trial import NO_MODEL
@@ -34,10 +35,12 @@ class RunPlan:
         overrides: Sequence[str],
         nodes: Sequence[Node],
         loaded: Sequence[Sweep] = (),
+        limits: Limits | None = None,
     ) -> None:
         self.sources, self.store, self.scale, self.overrides = sources, store, scale, overrides
-        self.nodes = nodes
+        self.nodes, self.limits = nodes, limits or Limits()
         self.gpus = int(sum(node.gpus for node in nodes))
+        self.uses_gpus = bool(self.gpus) and self.limits.gpus_per_trial != 0
         self.wanted_scale = scale or ("paper" if self.gpus else "laptop")
         loaded = loaded or load_sweeps(sources, scale, overrides, self.wanted_scale)
         self.searches = {sweep.name: standings_of(sweep, store) for sweep in loaded}
@@ -53,7 +56,13 @@ class RunPlan:
     def with_search_results(self) -> "RunPlan":
         """The plan of the same sweeps, as the folder stands now. Their files are not read again."""
         return RunPlan(
-            self.sources, self.store, self.scale, self.overrides, self.nodes, self.sweeps
+            self.sources,
+            self.store,
+            self.scale,
+            self.overrides,
+            self.nodes,
+            self.sweeps,
+            self.limits,
         )
 
     @functools.cached_property
@@ -77,7 +86,7 @@ class RunPlan:
 
     @functools.cached_property
     def throughput(self) -> estimate.Throughput:
-        return estimate.throughput(self.store, "cuda" if self.gpus else "cpu")
+        return estimate.throughput(self.store, "cuda" if self.uses_gpus else "cpu")
 
     def trained_steps(self, job: Job | BaselineJob) -> int:
         if isinstance(job, BaselineJob):
@@ -177,7 +186,7 @@ class RunPlan:
         """Advice on `train.precision` for this machine's processor; empty if there is none."""
         jobs = (job for job in [*self.left, *self.samples_left] if isinstance(job, Job))
         trials = [job.trial for job in jobs if job.id not in self.contents.owners]
-        if self.gpus:
+        if self.uses_gpus:
             return ""
         if any(t.train.precision == "bf16" and estimate.emulates_bf16(t) for t in trials):
             return "this processor only emulates bf16; --set train.precision=fp32 is faster here"
@@ -192,7 +201,12 @@ class RunPlan:
 
     @property
     def slots(self) -> int:
-        return self.gpus or max(1, int(sum(node.cpus for node in self.nodes)))
+        """The cards, or else the cores, that the run can keep busy."""
+        trials = self.limits.max_concurrent or math.inf
+        if self.uses_gpus:
+            return int(min(self.gpus, trials))
+        cores = sum(node.cpus for node in self.nodes)
+        return max(1, int(min(cores, trials * self.limits.cpus_per_trial)))
 
     @property
     def scales(self) -> str:
