@@ -1,5 +1,6 @@
 """The gallery's reproduction, against the folder that it ships with."""
 
+import functools
 import json
 
 import pandas as pd
@@ -21,8 +22,7 @@ FOLDER = ROOT / "examples/reproduction"
     "asked",
     [
         [FOLDER / "all.yaml", "--scale=fast"],
-        [FOLDER / "fig9.yaml", "--scale=fast", "--set=task.d=10"],
-        [FOLDER / "fig9.yaml", "--scale=fast", "--set=task.d=10", "--set=train.steps/=2"],
+        [FOLDER / "fig9.yaml", "--scale=fast", "--set=train.steps/=2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -45,11 +45,18 @@ def assert_page_has(name, table_rows, count):
     assert [row for row in found if row not in page] == []
 
 
-def rows(scale):
-    """The table row of each claim that the stored runs at this scale can judge."""
+@functools.cache
+def findings(scale):
+    """What the stored runs at this scale say of each claim, by its number."""
     store = Store(FOLDER / "results")
     records = [r for r in store.requests() if r.scale == scale and not r.overrides]
-    for finding in claims.judge({r.figure: Selection(store, r) for r in records}):
+    judged = claims.judge({r.figure: Selection(store, r) for r in records})
+    return {finding.claim.number: finding for finding in judged}
+
+
+def rows(scale):
+    """The table row of each claim that the stored runs at this scale can judge."""
+    for finding in findings(scale).values():
         if check := finding.deciding:
             what, value, interval, threshold = describe(check)
             cells = [finding.claim.number, finding.claim.statement, f"**{finding.verdict}**", what]
@@ -58,7 +65,7 @@ def rows(scale):
 
 
 def test_its_verdicts_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", rows("fast"), count=13)
+    assert_page_has("gallery.md", rows("fast"), count=14)
 
 
 def cot_i_rows(sweep):
@@ -136,17 +143,17 @@ def test_its_risks_with_wide_steps_are_those_of_the_stored_runs():
 
 
 def figure_9_rows():
-    """A table row for each layer and k: both mean risks, their gap, and the gap at half length."""
-    asked = (["task.d=10"], ["task.d=10", "train.steps/=2"])
-    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig9", set=o) for o in asked)
-    risks = risks.query(
+    """A table row for each d and k: both mean risks of each layer, and claim 15's gap."""
+    gaps = {check.what: check.measure.value for check in findings("fast")[15].checks}
+    risks = cotsweep.load(FOLDER / "results", sweep="fig9", set=[]).query(
         "predictor == 'model' and n > 0 and (mode == 'icl' or probe == 'per_layer')"
     )
-    for (layer, k), models in risks.groupby(["layer", "task.k"]):
-        curves = models.pivot_table(index="n", columns=["train.steps", "mode"], values="risk")
-        gaps = [abs(curves[s, "cot_io"] - curves[s, "icl"]).mean() for s in (5000, 2500)]
-        cells = [*curves[5000][["cot_io", "icl"]].mean(), *gaps]
-        yield f"| {layer} | {k:.0f} | {' | '.join(f'{cell:.3f}' for cell in cells)} |"
+    for (d, k), models in risks.groupby(["task.d", "task.k"]):
+        means, cells = models.groupby(["layer", "mode"])["risk"].mean(), []
+        for layer in (1, 2):
+            gap = gaps[f"d = {d:.0f}, k = {k:.0f}, layer {layer}: gap"]
+            cells += [means[layer, "cot_io"], means[layer, "icl"], gap]
+        yield f"| {d:.0f} | {k:.0f} | {' | '.join(f'{cell:.3f}' for cell in cells)} |"
 
 
 def test_its_gaps_of_figure_9_are_those_of_the_stored_runs():
