@@ -91,18 +91,21 @@ def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
 
 
 def layer_1_rows():
-    """A table row for each length of Figure 3's training, with layer 1's mean risk at each k."""
-    for overrides in (["train.steps/=2"], []):
-        risks = cotsweep.load(FOLDER / "results", sweep="fig3", set=overrides)
-        risks = risks.query(
-            "predictor == 'model' and probe == 'per_layer' and layer == 1 and n > 0"
-        )
-        means = " | ".join(f"{mean:.3f}" for mean in risks.groupby("task.k")["risk"].mean())
-        yield f"| {risks['train.steps'].max():,.0f} | {means} |"
+    """A table row for each mode and length of training, with layer 1's mean risk at each k."""
+    alone = ["mode=icl", "task.only_layer=1", "task.d=10", "task.k=64"]
+    asked = [("fig3", ["train.steps/=2"]), ("fig3", []), ("fig9", []), ("fig9", alone)]
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep=s, set=o) for s, o in asked)
+    risks = risks.query("predictor == 'model' and layer == 1 and n > 0")
+    risks = risks.query(
+        "`task.d` == 10 and `task.k` != 8 and (mode == 'icl' or probe == 'per_layer')"
+    )
+    for (mode, steps), models in risks.groupby(["mode", "train.steps"]):
+        means = " | ".join(f"{mean:.3f}" for mean in models.groupby("task.k")["risk"].mean())
+        yield f"| `{mode}` | {steps:,.0f} | {means} |"
 
 
 def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", layer_1_rows(), count=2)
+    assert_page_has("gallery.md", layer_1_rows(), count=3)
 
 
 def figure_2_rows():
