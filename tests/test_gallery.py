@@ -90,15 +90,19 @@ def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
 
 
+def layer_risks(sweep, overrides=None):
+    """The models' risks of each layer for n > 0, whether it was trained in a chain or alone."""
+    return cotsweep.load(FOLDER / "results", sweep=sweep, set=overrides).query(
+        "predictor == 'model' and n > 0 and (mode == 'icl' or probe == 'per_layer')"
+    )
+
+
 def layer_1_rows():
     """A table row for each mode and length of training, with layer 1's mean risk at each k."""
     alone = ["mode=icl", "task.only_layer=1", "task.d=10", "task.k=64"]
     asked = [("fig3", ["train.steps/=2"]), ("fig3", []), ("fig9", []), ("fig9", alone)]
-    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep=s, set=o) for s, o in asked)
-    risks = risks.query("predictor == 'model' and layer == 1 and n > 0")
-    risks = risks.query(
-        "`task.d` == 10 and `task.k` != 8 and (mode == 'icl' or probe == 'per_layer')"
-    )
+    risks = pd.concat(layer_risks(sweep, overrides) for sweep, overrides in asked)
+    risks = risks.query("layer == 1 and `task.d` == 10 and `task.k` != 8")
     for (mode, steps), models in risks.groupby(["mode", "train.steps"]):
         means = " | ".join(f"{mean:.3f}" for mean in models.groupby("task.k")["risk"].mean())
         yield f"| `{mode}` | {steps:,.0f} | {means} |"
@@ -131,9 +135,7 @@ def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
 
 def wide_step_rows():
     """A table row for each kind of model, with layer 1's mean risk on each seed."""
-    risks = cotsweep.load(FOLDER / "results", sweep="wide-steps")
-    risks = risks.query("predictor == 'model' and n > 0")
-    risks = risks.query("mode == 'icl' or (probe == 'per_layer' and layer == 1)")
+    risks = layer_risks("wide-steps").query("layer == 1")
     for (mode, width), models in risks.groupby(["mode", "model.width"]):
         means = models.pivot_table(index="seed", columns="task.k", values="risk")
         cells = [", ".join(f"{mean:.3f}" for mean in means[k]) for k in (2, 32)]
@@ -148,10 +150,7 @@ def test_its_risks_with_wide_steps_are_those_of_the_stored_runs():
 def figure_9_rows():
     """A table row for each d and k: both mean risks of each layer, and claim 15's gap."""
     gaps = {check.what: check.measure.value for check in findings("fast")[15].checks}
-    risks = cotsweep.load(FOLDER / "results", sweep="fig9", set=[]).query(
-        "predictor == 'model' and n > 0 and (mode == 'icl' or probe == 'per_layer')"
-    )
-    for (d, k), models in risks.groupby(["task.d", "task.k"]):
+    for (d, k), models in layer_risks("fig9", []).groupby(["task.d", "task.k"]):
         means, cells = models.groupby(["layer", "mode"])["risk"].mean(), []
         for layer in (1, 2):
             gap = gaps[f"d = {d:.0f}, k = {k:.0f}, layer {layer}: gap"]
