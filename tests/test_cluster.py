@@ -3,6 +3,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -17,6 +18,13 @@ from cotsweep.store import Store
 
 SOAK = "grid: {mode: [icl, cot_io]}\nset: {train: {steps: 500, optimizer: soap}}\n"
 SCALES = "scales: {paper: {set: {train.batch: 3}}, laptop: {}}\n"
+# What the driver sees if the autoscaler takes the last idle worker just after Ray has listed it.
+LISTED_WORKER_IS_GONE = """
+import ray
+listed = ray.nodes
+gone = {"NodeID": ray.NodeID.from_random().hex(), "Alive": True, "Resources": {"CPU": 1, "GPU": 1}}
+ray.nodes = lambda: [gone, *(node for node in listed() if "CPU" not in node["Resources"])]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -88,16 +96,19 @@ def test_a_job_ships_its_code_gives_the_same_rows_and_keeps_no_secret(
     assert KEYS["AWS_SECRET_ACCESS_KEY"] not in kept
 
 
-def test_a_folder_that_the_nodes_cannot_see_is_refused(tiny, cluster):
+@pytest.mark.parametrize("prelude", ["", LISTED_WORKER_IS_GONE], ids=["plain", "scaled-down"])
+def test_a_folder_that_the_nodes_cannot_see_is_refused(tiny, cluster, prelude):
     Path("private").mkdir()
     hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none private && exec "$@"', "sh"]
     if subprocess.run([*hidden, "true"], capture_output=True).returncode:
         pytest.skip("needs the right to mount")
-    words = ["cotsweep", "run", tiny(), "--results=private/results", "--address", cluster.address]
+    command = [sys.executable, "-c", prelude + "from cotsweep.cli import main; exit(main())"]
+    words = ["run", tiny(), "--results=private/results", "--address", cluster.address]
     ended = subprocess.run(
-        [*hidden, *words], env=cluster.env, capture_output=True, text=True, timeout=200
+        [*hidden, *command, *words], env=cluster.env, capture_output=True, text=True, timeout=200
     )
-    assert (ended.returncode, "is not shared" in ended.stderr) == (2, True), ended.stderr
+    output = ended.stdout + ended.stderr
+    assert (ended.returncode, "is not shared" in ended.stderr) == (2, True), output
 
 
 def strike(fault, cluster, bucket, driver, dice):

@@ -126,28 +126,35 @@ def _sees(path: str) -> bool:
     return Path(path).exists()
 
 
+def _answer(question: "ray.ObjectRef[bool]") -> bool | None:
+    """None if the node that was asked has been lost or scaled down."""
+    try:
+        return ray.get(question)
+    except ray.exceptions.RayError:
+        return None
+
+
 def check_shared(store: Store, cluster: Cluster) -> None:
     """Refuses a results folder that only some of the cluster's machines can see."""
     if cluster.private or not store.files.is_local:
         return
     here = ray.get_runtime_context().get_node_id()
-    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    cpus = {n["NodeID"]: n["Resources"].get("CPU") for n in ray.nodes() if n["Alive"]}
     with store.files.marker() as marker:
         probe = ray.remote(num_cpus=0)(_sees)
-        pinned = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in others)
-        asked = [probe.options(scheduling_strategy=pin).remote(marker) for pin in pinned]
-        if not any(node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"]):
-            asked.append(probe.options(num_cpus=1).remote(marker))  # the autoscaler's first worker
-        for answer in asked:
-            try:
-                shared = ray.get(answer)
-            except ray.exceptions.RayError:
-                continue  # that node has just been lost
-            if not shared:
-                raise InputError(
-                    f"'{store.files.label}' is not shared by all the cluster's machines; give "
-                    "--results a bucket (s3://... or gs://...) or a folder that they all mount"
-                )
+        pins = {n: NodeAffinitySchedulingStrategy(n, soft=False) for n in cpus if n != here}
+        asked = {
+            n: probe.options(scheduling_strategy=pin).remote(marker) for n, pin in pins.items()
+        }
+        sees = {here: True} | {node: _answer(question) for node, question in asked.items()}
+        if False not in sees.values() and not any(cpus[n] and sees[n] for n in cpus):
+            # No machine that can train has answered, so the autoscaler's next one is asked.
+            sees["next"] = _answer(probe.options(num_cpus=1).remote(marker))
+    if False in sees.values():
+        raise InputError(
+            f"'{store.files.label}' is not shared by all the cluster's machines; give "
+            "--results a bucket (s3://... or gs://...) or a folder that they all mount"
+        )
 
 
 def pending_trials(placements: Sequence[Placement], cluster: Cluster) -> int:
