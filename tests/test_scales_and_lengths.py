@@ -5,6 +5,7 @@ import pytest
 from cotsweep.config.section import digest
 from cotsweep.errors import InputError
 from cotsweep.sweep import load_sweeps
+from cotsweep.sweep.lengths import halving
 from cotsweep.training import schedule
 
 
@@ -39,6 +40,15 @@ def test_a_factor_changes_each_trials_own_length_and_a_curriculum_only_if_it_mus
     assert lengths("train.steps*=2") == [(200, 80), (800, 80)]
     assert lengths("train.steps /= 2") == [(50, 45), (200, 80)]
     assert lengths("train.steps/=2", "train.steps*=2") == lengths()
+
+
+@pytest.mark.parametrize(
+    "given", [[], ["train.steps/=2"], ["train.steps /= 5", "train.steps/=2.5", "train.steps*=3"]]
+)
+def test_the_option_that_the_report_asks_for_halves_any_run(tiny, given):
+    sweep = tiny("set: {train.steps: 200}")
+    (whole,), (half,) = jobs(sweep, *given), jobs(sweep, *given, halving(given))
+    assert half.trial.train.steps * 2 == whole.trial.train.steps
 
 
 @pytest.mark.parametrize("factor", ["0", "-1", "two", "", "nan", "1e99", "1,5"])

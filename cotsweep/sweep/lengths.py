@@ -12,12 +12,17 @@ from cotsweep.sweep.resolve import merge
 from cotsweep.training.schedule import stretched
 
 OPTION = re.compile(r"\s*train\.steps\s*([*/])=(.*)", re.DOTALL)
-HALF = "train.steps/=2"
 MAX_FACTOR = 1e6
 
 
 def shortens(options: Sequence[str]) -> bool:
     return any(match and match[1] == "/" for match in map(OPTION.fullmatch, options))
+
+
+def halving(options: Sequence[str]) -> str:
+    """The option that, after these, halves the training. It replaces an earlier divisor."""
+    given = [match[2] for match in map(OPTION.fullmatch, options) if match and match[1] == "/"]
+    return f"train.steps/={2 * read_value(float, given[-1]) if given else 2:.15g}"
 
 
 def with_lengths(jobs: list[Job], options: Sequence[str]) -> list[Job]:

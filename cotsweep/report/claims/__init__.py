@@ -13,7 +13,7 @@ from cotsweep.report.claims.paper import CLAIMS, Claim
 from cotsweep.report.claims.verdicts import Check
 from cotsweep.report.selection import Mismatch, Selection
 from cotsweep.store.schemas import SCHEMAS
-from cotsweep.sweep.lengths import HALF
+from cotsweep.sweep.lengths import halving
 
 # Earlier releases' files lack these columns, so the table's schema does not ask for them.
 ADDED_COLUMNS = (
@@ -107,7 +107,8 @@ def judge_one(
         finding = beside_halves(finding)
     if sign := convergence.stalled(evidence):
         return replace(finding, verdict=verdicts.UNDERTRAINED, reason=sign)
-    lacking = [] if has_halves else [f"a run with --set {HALF}"]
+    unhalved = (run.request.overrides for figure, run in runs.items() if figure not in halves)
+    lacking = [f"a run with --set {option}" for option in sorted({*map(halving, unhalved)})]
     lacking += ["the blind probe"] if convergence.lacks_blind(evidence) else []
     if lacking and finding.verdict != verdicts.UNDERTRAINED:
         needs = " and ".join(lacking)

@@ -14,7 +14,7 @@ from cotsweep.report.claims.paper import Claim
 from cotsweep.report.claims.verdicts import Check
 from cotsweep.report.scripts import scripts_of
 from cotsweep.report.selection import Mismatch, Selection, levels
-from cotsweep.sweep.lengths import HALF
+from cotsweep.sweep.lengths import halving
 
 
 class SweepEvidence:
@@ -72,7 +72,8 @@ def _judge(claim: Claim, run: Selection, source: Source) -> Finding:
     finding = Finding(claim, verdicts.combined(checks), checks)
     if half:
         return beside_halves(finding)
-    untested = f"at this length of training; --set {HALF} tests whether it would last"
+    option = halving(run.request.overrides)
+    untested = f"at this length of training; --set {option} tests whether it would last"
     return dataclasses.replace(finding, reason=untested) if run.request.models else finding
 
 
