@@ -14,6 +14,7 @@ from cotsweep.report.claims import statistics
 from cotsweep.report.page import beside, describe
 from cotsweep.report.selection import Selection
 from cotsweep.store import Store
+from cotsweep.sweep import load_sweeps
 
 FOLDER = ROOT / "examples/reproduction"
 
@@ -22,7 +23,7 @@ FOLDER = ROOT / "examples/reproduction"
     "asked",
     [
         [FOLDER / "all.yaml", "--scale=fast"],
-        [FOLDER / "fig9.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -46,17 +47,17 @@ def assert_page_has(name, table_rows, count):
 
 
 @functools.cache
-def findings(scale):
+def findings(scale, *overrides):
     """What the stored runs at this scale say of each claim, by its number."""
     store = Store(FOLDER / "results")
-    records = [r for r in store.requests() if r.scale == scale and not r.overrides]
+    records = [r for r in store.requests() if (r.scale, *r.overrides) == (scale, *overrides)]
     judged = claims.judge({r.figure: Selection(store, r) for r in records})
     return {finding.claim.number: finding for finding in judged}
 
 
-def rows(scale):
+def rows(scale, *overrides):
     """The table row of each claim that the stored runs at this scale can judge."""
-    for finding in findings(scale).values():
+    for finding in findings(scale, *overrides).values():
         if check := finding.deciding:
             what, value, interval, threshold = describe(check)
             cells = [finding.claim.number, finding.claim.statement, f"**{finding.verdict}**", what]
@@ -66,6 +67,8 @@ def rows(scale):
 
 def test_its_verdicts_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", rows("fast"), count=14)
+    shorter = rows("fast", "train.steps/=2")
+    assert_page_has("gallery.md", (row for row in shorter if row.startswith("| 16 ")), count=1)
 
 
 def cot_i_rows(sweep):
@@ -160,3 +163,21 @@ def figure_9_rows():
 
 def test_its_gaps_of_figure_9_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_9_rows(), count=6)
+
+
+def figure_10_rows():
+    """A table row for each shape of model, with its mean risk at each length that is stored."""
+    risks = cotsweep.load(FOLDER / "results").query(
+        "predictor == 'model' and probe == 'composed' and n > 0"
+    )
+    sweep = [FOLDER / "fig10.yaml"]
+    lengths = [load_sweeps(sweep, "fast", o)[0].jobs for o in (["train.steps/=2"], [])]
+    for twins in zip(*lengths, strict=True):
+        means = [risks.loc[risks["trial"] == job.id, "risk"].mean() for job in twins]
+        cells = ["not run" if pd.isna(mean) else f"{mean:.3f}" for mean in means]
+        shape = "{layers}/{heads}/{width}".format(**twins[0].trial.model.config)
+        yield f"| {shape} | {' | '.join(cells)} |"
+
+
+def test_its_risks_of_figure_10_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", figure_10_rows(), count=7)
