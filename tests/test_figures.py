@@ -213,6 +213,17 @@ def test_a_mode_has_one_colour_in_every_figure_and_compared_panels_one_range(smo
     assert len({axes.get_ylim() for axes in figure.axes}) == 1
 
 
+@pytest.mark.parametrize("letters", [10, 12, 30])
+def test_three_sizes_read_in_order_in_a_legend(smoke_paper, letters):
+    numbers = script("fig10").data(run_of("fig10", smoke_paper))
+    figure = script("fig10").draw(numbers.assign(series=numbers["series"].str.ljust(letters)))
+    figure.draw_without_rendering()
+    entries = figure.axes[0].get_legend().get_texts()
+    corners = [text.get_window_extent().p0.round() for text in entries]
+    places = [(-y, x) for x, y in corners]
+    assert (len(places), places) == (3, sorted(places))
+
+
 def test_a_list_that_only_some_trials_use_tells_those_apart(cli, tiny):
     stages = "train.curriculum: [none, staged], train.stage_ends: [[0.1, 0.5], [0.2, 0.5]]"
     cli("run", tiny(f"grid: {{{stages}}}"))

@@ -18,7 +18,9 @@ FOOT_ROW = 0.128
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
-    return max(1, min(4, 50 // (max(map(len, labels)) + 7)))
+    columns = max(1, min(4, 50 // (max(map(len, labels)) + 7)))
+    # A legend fills column by column, so three in two columns would read as first, third, second.
+    return 1 if (len(labels), columns) == (3, 2) else columns
 
 
 def panels(data: pd.DataFrame, title: str, columns: int = 4) -> tuple[Figure, dict[str, Axes]]:
