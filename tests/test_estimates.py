@@ -1,4 +1,4 @@
-"""The times that `plan` gives."""
+"""The times that `plan` and a run's progress give."""
 
 import json
 from collections import defaultdict
@@ -8,9 +8,11 @@ import pyarrow as pa
 import pytest
 from helpers import ROOT
 
+from cotsweep.cli import display
 from cotsweep.cli.plan import what_is_left
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
+from cotsweep.engine.progress import Progress
 from cotsweep.engine.runners.context import Limits, Node
 from cotsweep.models.trial import Trial
 from cotsweep.store import Store
@@ -55,6 +57,21 @@ def test_a_run_is_estimated_on_what_its_options_let_it_use(node, limits, equival
 def test_a_run_prints_its_time_under_max_concurrent(cli, tiny, monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 8)
     assert " on 3 cores (" in cli("run", tiny(), "--max-concurrent=3").out
+
+
+@pytest.mark.parametrize(
+    ("seconds", "share", "left"),
+    [(40, 0.001, "60 min"), (200, 0.02, "2.7 h"), (360, 0.001, "4 days")],
+    ids=["warming up", "under way", "far slower than planned"],
+)
+def test_progress_goes_by_the_plan_until_a_pace_shows(monkeypatch, capsys, seconds, share, left):
+    clock = iter([0, 0, seconds])
+    monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    shown = display.Display()
+    shown.queued(SimpleNamespace(id="a"), "a trial of an hour", 3600)
+    shown.report(Progress("a", "training"))
+    shown.report(Progress("a", "training", share=share))
+    assert f"about {left} left" in capsys.readouterr().out
 
 
 def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):

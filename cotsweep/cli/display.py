@@ -20,6 +20,11 @@ BAR = 20
 FINISHED = ("done", "failed", "pruned")
 
 
+def _shows_pace(seconds: float, gained: float) -> bool:
+    """Whether a job has run long enough to time it: its first steps also compile and warm up."""
+    return (seconds > 10 and gained >= 0.02) or (seconds > 300 and gained > 0)
+
+
 class Display:
     """An `engine.execute.Observer` that prints."""
 
@@ -95,11 +100,12 @@ class Display:
             latest, timed = dict(self.latest), dict(self.timed)
         expected = sum(self.seconds[job] * gained for job, (_, gained) in timed.items())
         spent = sum(seconds for seconds, _ in timed.values())
-        pace = spent / expected if expected and spent > 10 else 1.0
+        furthest = max((gained for _, gained in timed.values()), default=0.0)
+        pace = spent / expected if expected and _shows_pace(spent, furthest) else 1.0
         rows, remaining = [], [pace * seconds for seconds in self.undrawn]
         for job, progress in latest.items():
             seconds, gained = timed.get(job, (0.0, 0.0))
-            whole = seconds / gained if seconds > 10 and gained > 0 else pace * self.seconds[job]
+            whole = seconds / gained if _shows_pace(seconds, gained) else pace * self.seconds[job]
             remaining.append(0 if progress.ended else whole * (1 - progress.share))
             step = f"{progress.step:,}/{self.steps[job]:,}" if job in self.steps else ""
             loss = "" if progress.loss is None else f"{progress.loss:.3f}"
