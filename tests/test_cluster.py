@@ -46,7 +46,7 @@ def names(uri, folder):
 
 
 def test_a_job_scales_up_from_zero_outlives_its_client_runs_once_and_is_cancelled(
-    tiny, cluster, bucket
+    request, tiny, cluster, bucket
 ):
     uri, at = bucket.uri("cancel"), ["--address", cluster.url]
     sweep = tiny("set: {train.steps: 1e6}\nseeds: [0, 1]")
@@ -54,6 +54,8 @@ def test_a_job_scales_up_from_zero_outlives_its_client_runs_once_and_is_cancelle
     wait_for(lambda: not cluster.workers(), pause=0.5)
     with started(*words, env=cluster.env) as client:
         job = client.stdout.readline().split()[1].rstrip(".")
+        # It never ends, so after a failure it would keep the nodes from the later tests.
+        request.addfinalizer(lambda: finished("cancel", job, *at, env=cluster.env))
         client.send_signal(signal.SIGINT)
         assert f"cotsweep attach {job}" in client.communicate(timeout=60)[0]
     with started(*words, env=cluster.env) as second:
