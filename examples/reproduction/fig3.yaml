@@ -1,4 +1,5 @@
 include: fig3
 pin: {train.precision: bf16}
+seeds: [0, 1]
 scales:
   fast: {set: {train.steps: 10000}}  # twice the bundled length
