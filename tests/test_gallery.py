@@ -11,12 +11,13 @@ import cotsweep
 from cotsweep.engine.records import stale_note
 from cotsweep.report import claims
 from cotsweep.report.claims import statistics
-from cotsweep.report.page import beside, describe
+from cotsweep.report.page import beside, conditions, describe
 from cotsweep.report.selection import Selection
 from cotsweep.store import Store
 from cotsweep.sweep import load_sweeps
 
 FOLDER = ROOT / "examples/reproduction"
+FIGURE_3_RUNS = [["train.steps/=2"], [], ["seeds=2", "train.steps/=2"], ["seeds=2", "task.k=64"]]
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ FOLDER = ROOT / "examples/reproduction"
     [
         [FOLDER / "all.yaml", "--scale=fast"],
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2", "--set=seeds=0,1,2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -71,6 +73,20 @@ def test_its_verdicts_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", (row for row in shorter if row.startswith("| 16 ")), count=1)
 
 
+@pytest.mark.parametrize(
+    ("sweeps", "expected"),
+    [
+        ("fig2", "Seeds: 0. One seed says nothing about another."),
+        ("fig3 fig11", "Seeds: 0, 1."),
+        ("fig2 fig3", "Seeds: 0 (fig2); 0, 1 (fig3). One seed says nothing about another."),
+    ],
+)
+def test_a_report_credits_no_sweep_with_the_seeds_of_another(sweeps, expected):
+    store = Store(FOLDER / "results")
+    records = [r for r in store.requests() if r.sweep in sweeps.split() and not r.overrides]
+    assert conditions([Selection(store, r) for r in records])[0] == expected
+
+
 def cot_i_rows(sweep):
     """A table row for each cell of a CoT-I sweep, with a value for each seed."""
     risks = cotsweep.load(FOLDER / "results", sweep=sweep).query("predictor == 'model' and n > 0")
@@ -101,18 +117,34 @@ def layer_risks(sweep, overrides=None):
 
 
 def layer_1_rows():
-    """A table row for each mode and length of training, with layer 1's mean risk at each k."""
+    """A table row for each mode and length of training, with each seed's mean risk at each k."""
     alone = ["mode=icl", "task.only_layer=1", "task.d=10", "task.k=64"]
-    asked = [("fig3", ["train.steps/=2"]), ("fig3", []), ("fig9", []), ("fig9", alone)]
+    asked = [*(("fig3", o) for o in FIGURE_3_RUNS), ("fig9", []), ("fig9", alone)]
     risks = pd.concat(layer_risks(sweep, overrides) for sweep, overrides in asked)
     risks = risks.query("layer == 1 and `task.d` == 10 and `task.k` != 8")
     for (mode, steps), models in risks.groupby(["mode", "train.steps"]):
-        means = " | ".join(f"{mean:.3f}" for mean in models.groupby("task.k")["risk"].mean())
-        yield f"| `{mode}` | {steps:,.0f} | {means} |"
+        means = models.groupby(["task.k", "seed"])["risk"].mean()
+        cells = [", ".join(f"{mean:.3f}" for mean in means[k]) for k in (4, 16, 64)]
+        yield f"| `{mode}` | {steps:,.0f} | {' | '.join(cells)} |"
 
 
 def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", layer_1_rows(), count=3)
+
+
+def claim_6_rows():
+    """A table row for each length: how far each seed's composed risk is from layer 2 at k = 64."""
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig3", set=o) for o in FIGURE_3_RUNS)
+    risks = risks.query("predictor == 'model' and `task.k` == 64 and layer == 2")
+    for steps, models in risks.groupby("train.steps"):
+        curves = models.pivot_table(index=["probe", "seed"], columns="n", values="risk")
+        apart = (curves.loc["composed"] - curves.loc["per_layer"]).to_numpy()
+        largest = abs(statistics.smoothed(apart))[:, 20:].max(1)  # from n = 2d on
+        yield f"| {steps:,.0f} | {' | '.join(f'{value:.4f}' for value in largest)} |"
+
+
+def test_its_differences_of_claim_6_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", claim_6_rows(), count=2)
 
 
 def figure_2_rows():

@@ -73,18 +73,31 @@ def remark(finding: claims.Finding) -> str:
     return finding.reason or EFFECTS.get(fails.effect if fails else "", "")
 
 
+def _seeds(runs: Sequence[Selection]) -> str:
+    """The runs' seeds, by sweep where they differ."""
+    sweeps: dict[tuple[int, ...], list[str]] = {}
+    for run in runs:
+        seeds = tuple(sorted(int(seed) for seed in run.models["seed"].unique()))
+        sweeps.setdefault(seeds, []).append(run.request.sweep)
+    groups = [
+        ", ".join(map(str, seeds)) + (f" ({', '.join(names)})" if len(sweeps) > 1 else "")
+        for seeds, names in sorted(sweeps.items())
+    ]
+    warning = " One seed says nothing about another." if min(map(len, sweeps)) == 1 else ""
+    return f"Seeds: {'; '.join(groups)}.{warning}"
+
+
 def conditions(runs: Sequence[Selection], of_paper: bool = True) -> list[str]:
     """The seeds, the training and the start of the models, which every verdict depends on."""
-    trained = [run.models for run in runs if run.has_curves and run.request.models]
+    trained = [run for run in runs if run.has_curves and run.request.models]
     if not trained:
         return []
-    models = pd.concat(rows.drop_duplicates("trial") for rows in trained)
+    models = pd.concat(run.models.drop_duplicates("trial") for run in trained)
 
     def listed(column: str) -> str:
         values = sorted(models[column].unique())
         return ", ".join(v if isinstance(v, str) else f"{v:,.0f}" for v in values)
 
-    one_seed = ". One seed says nothing about another" if models["seed"].nunique() == 1 else ""
     training = [listed(f"train.{name}") for name in ("steps", "batch", "optimizer", "precision")]
     start = "GPT-2's own, as in the paper." if of_paper else "the backbone's own."
     if (models["model.init"] == "tuned").any():
@@ -93,7 +106,7 @@ def conditions(runs: Sequence[Selection], of_paper: bool = True) -> list[str]:
         start = f"tuned, which builds in part of what {whose} models learn.{extras}"
     paper = f" The paper takes {TrainConfig.steps:,} steps of {TrainConfig.batch}, with Adam."
     return [
-        f"Seeds: {listed('seed')}{one_seed}.",
+        _seeds(trained),
         "Training: {} steps of {} prompts, with {} in {}.".format(*training)
         + spread_note(models)
         + (paper if of_paper else ""),
