@@ -17,7 +17,7 @@ from cotsweep.store import Store
 from cotsweep.sweep import load_sweeps
 
 FOLDER = ROOT / "examples/reproduction"
-FIGURE_3_RUNS = [["train.steps/=2"], [], ["seeds=2", "train.steps/=2"], ["seeds=2", "task.k=64"]]
+BOTH_LENGTHS = [["train.steps/=2"], []]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ FIGURE_3_RUNS = [["train.steps/=2"], [], ["seeds=2", "train.steps/=2"], ["seeds=
     [
         [FOLDER / "all.yaml", "--scale=fast"],
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
-        [FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2", "--set=seeds=0,1,2"],
+        [FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -76,9 +76,9 @@ def test_its_verdicts_are_those_of_the_stored_runs():
 @pytest.mark.parametrize(
     ("sweeps", "expected"),
     [
-        ("fig2", "Seeds: 0. One seed says nothing about another."),
-        ("fig3 fig11", "Seeds: 0, 1."),
-        ("fig2 fig3", "Seeds: 0 (fig2); 0, 1 (fig3). One seed says nothing about another."),
+        ("fig9", "Seeds: 0. One seed says nothing about another."),
+        ("fig3 fig11", "Seeds: 0, 1, 2."),
+        ("fig9 fig3", "Seeds: 0 (fig9); 0, 1, 2 (fig3). One seed says nothing about another."),
     ],
 )
 def test_a_report_credits_no_sweep_with_the_seeds_of_another(sweeps, expected):
@@ -119,7 +119,7 @@ def layer_risks(sweep, overrides=None):
 def layer_1_rows():
     """A table row for each mode and length of training, with each seed's mean risk at each k."""
     alone = ["mode=icl", "task.only_layer=1", "task.d=10", "task.k=64"]
-    asked = [*(("fig3", o) for o in FIGURE_3_RUNS), ("fig9", []), ("fig9", alone)]
+    asked = [*(("fig3", o) for o in BOTH_LENGTHS), ("fig9", []), ("fig9", alone)]
     risks = pd.concat(layer_risks(sweep, overrides) for sweep, overrides in asked)
     risks = risks.query("layer == 1 and `task.d` == 10 and `task.k` != 8")
     for (mode, steps), models in risks.groupby(["mode", "train.steps"]):
@@ -134,7 +134,7 @@ def test_its_risks_of_layer_1_are_those_of_the_stored_runs():
 
 def claim_6_rows():
     """A table row for each length: how far each seed's composed risk is from layer 2 at k = 64."""
-    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig3", set=o) for o in FIGURE_3_RUNS)
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig3", set=o) for o in BOTH_LENGTHS)
     risks = risks.query("predictor == 'model' and `task.k` == 64 and layer == 2")
     for steps, models in risks.groupby("train.steps"):
         curves = models.pivot_table(index=["probe", "seed"], columns="n", values="risk")
