@@ -25,7 +25,7 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
     [
         [FOLDER / "all.yaml", "--scale=fast"],
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
-        [FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -148,24 +148,24 @@ def test_its_differences_of_claim_6_are_those_of_the_stored_runs():
 
 
 def figure_2_rows():
-    """A table row for each length of training, from the smallest and the largest k."""
-    asked = [["train.steps/=2"], [], *([f"task.k={k}", "train.steps*=2"] for k in (4, 16))]
+    """A table row for each length of training and seed, from the smallest and the largest k."""
+    asked = [["seeds=0", "train.steps/=4"], *BOTH_LENGTHS]
     risks = pd.concat(cotsweep.load(FOLDER / "results", sweep="fig2", set=o) for o in asked)
     risks = risks.query("predictor == 'model' and probe == 'composed'")
-    for steps, models in risks.groupby("train.steps"):
+    for (steps, seed), models in risks.groupby(["train.steps", "seed"]):
         curves = {
             key: rows.sort_values("n")["risk"].to_numpy()[None]
             for key, rows in models.groupby(["task.d", "task.k"])
         }
         gaps = [abs(curves[d, 4] - curves[d, 16])[0, 2 * d :].mean() for d in (10, 20)]
         needed = [statistics.examples_needed(curves[d, 16])[1][0] for d in (10, 20)]
-        cells = [f"{steps:,.0f}", *(f"{gap:.3f}" for gap in gaps)]
+        cells = [f"{steps:,.0f}", f"{seed:.0f}", *(f"{gap:.3f}" for gap in gaps)]
         cells += [f"{n:.0f}" if n < float("inf") else "not reached" for n in needed]
         yield f"| {' | '.join(cells)} |"
 
 
 def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", figure_2_rows(), count=3)
+    assert_page_has("gallery.md", figure_2_rows(), count=5)
 
 
 def wide_step_rows():

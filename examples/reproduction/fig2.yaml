@@ -1,2 +1,5 @@
 include: fig2
 pin: {train.precision: bf16}
+seeds: [0, 1]
+scales:
+  fast: {set: {train.steps: 10000}}  # twice the bundled length
