@@ -203,7 +203,7 @@ def figure_10_rows():
         "predictor == 'model' and probe == 'composed' and n > 0"
     )
     sweep = [FOLDER / "fig10.yaml"]
-    lengths = [load_sweeps(sweep, "fast", o)[0].jobs for o in (["train.steps/=2"], [])]
+    lengths = [load_sweeps(sweep, "fast", o)[0].jobs for o in BOTH_LENGTHS]
     for twins in zip(*lengths, strict=True):
         means = [risks.loc[risks["trial"] == job.id, "risk"].mean() for job in twins]
         cells = ["not run" if pd.isna(mean) else f"{mean:.3f}" for mean in means]
