@@ -46,7 +46,7 @@ class Attempt:
         self.job, self.share = job.id, placement.gpus
         record(job.id, share=self.share)
 
-    def advance(self, seconds):
+    def take_turn(self, report_at):
         if self.job == "crashes":
             os._exit(9)
         causes = {

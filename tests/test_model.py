@@ -128,9 +128,7 @@ def test_kernels_match_torch_at_every_vector_width_and_with_extreme_inputs(lanes
         asked = torch.arange(0, tokens, stride)
         check(
             lambda qkv, asked=asked: kernels.CausalAttention.apply(qkv, asked, heads, native),
-            lambda qkv, at=asked: fast_gpt2._attend(qkv[..., :40], qkv[..., 40:], heads, None)[
-                :, at
-            ],
+            lambda qkv, at=asked: fast_gpt2._attend(qkv.chunk(3, -1), heads, None)[:, at],
             size * torch.randn(2, tokens, 120, generator=generator),
         )
     for size in (0.3, 30):

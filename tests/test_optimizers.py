@@ -100,3 +100,27 @@ def test_soap_takes_the_slow_versions_steps(precision, monkeypatch, early, sampl
     exact = precision == torch.float64
     shapes = [(5, 5), (5, 5), *([(4, 5), (5, 4)] if exact else [])]
     assert_same_steps(Soap, lambda g: slow_soap(g, early, sample), shapes, 1e-5 if exact else 5e-3)
+
+
+def soap_as_on_a_gpu(matrices, train):
+    soap = Soap(matrices, train)
+    soap.by_cholesky = True
+    return soap
+
+
+def test_soap_by_cholesky_takes_the_slow_versions_steps():
+    assert_same_steps(soap_as_on_a_gpu, lambda g: slow_soap(g, 10, 2), [(5, 5), (5, 5)], 5e-3)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5])
+def test_bases_by_cholesky_stay_orthonormal_for_gradients_of_low_rank(rank):
+    generator = torch.Generator().manual_seed(0)
+    tall, wide = (torch.randn(size, rank, generator=generator) for size in (32, 96))
+    matrix = torch.nn.Parameter(torch.zeros(32, 96))
+    soap = soap_as_on_a_gpu([matrix], TrainConfig(optimizer="soap"))
+    for _ in range(Soap.EARLY):
+        matrix.grad = tall * torch.logspace(-3, -8, rank) @ wide.T
+        soap.step()
+        for side in ("left", "right"):
+            (basis,) = soap.state[matrix][f"{side}_basis"]
+            torch.testing.assert_close(basis.T @ basis, torch.eye(len(basis)), atol=1e-5, rtol=0)

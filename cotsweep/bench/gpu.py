@@ -15,7 +15,7 @@ from typing import Any
 
 from cotsweep.system import bundled, machine
 
-PARTS = ("fp32", "bf16", "waits", "run", "speed-fp32", "speed-bf16", "bench")
+PARTS = ("fp32", "bf16", "recorded", "waits", "run", "speed-fp32", "speed-bf16", "bench")
 PART_SECONDS = 450.0
 
 

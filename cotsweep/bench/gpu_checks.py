@@ -3,6 +3,7 @@
 Each takes a device, raises `AssertionError` if it fails, and returns its figures.
 """
 
+import dataclasses
 import io
 import json
 import statistics
@@ -29,7 +30,7 @@ from cotsweep.evaluation.evaluate import evaluate
 from cotsweep.models.trial import Trial
 from cotsweep.store import Store
 from cotsweep.training import gradients
-from cotsweep.training.trainer import COMPILE_FROM_STEPS, Trainer
+from cotsweep.training.trainer import Trainer
 
 Figures = dict[str, Any]
 Check = Callable[[torch.device], Figures]
@@ -66,8 +67,32 @@ def compiled_trains_like_eager(device: torch.device, precision: str) -> Figures:
     return {"check_seconds": seconds, "largest_loss_difference": max(abs(r - 1) for r in ratios)}
 
 
-def step_never_waits(device: torch.device, task: str, optimizer: str) -> Figures:
-    trainer = Trainer(_small(task, optimizer=optimizer, clip=1), device, compiled=True)
+def recorded_trains_like_eager(device: torch.device, precision: str) -> Figures:
+    """Three trials take turns on streams of their own, and each has its eager losses."""
+    if device.type != "cuda":
+        return {"skipped": "needs a GPU"}
+    trial = _small(examples=20, curriculum="staged", precision=precision, lr=1e-3, clip=1)
+    trials = [dataclasses.replace(trial, seed=seed) for seed in range(3)]
+    streams, trainers, losses = [torch.cuda.Stream() for _ in trials], [], []
+    for stream, one in zip(streams, trials, strict=True):
+        with torch.cuda.stream(stream):
+            trainers.append(Trainer(one, device))
+    for _ in range(trial.train.steps):
+        for stream, trainer in zip(streams, trainers, strict=True):
+            with torch.cuda.stream(stream):
+                losses.append(trainer.train_step())
+    torch.cuda.synchronize()
+    assert all(trainer.records for trainer in trainers), "it fell back to the eager step"
+    alone = [Trainer(one, device, compiled=False) for one in trials]
+    wanted = [trainer.train_step() for _ in range(trial.train.steps) for trainer in alone]
+    difference = float((torch.stack(losses) / torch.stack(wanted) - 1).abs().max())
+    assert difference <= gradients.TOLERANCES[precision][0], f"losses differ by {difference:.2g}"
+    return {"largest_loss_difference": difference}
+
+
+def step_never_waits(device: torch.device, task: str, optimizer: str, compiled: bool) -> Figures:
+    """Compiled, or else recorded. SOAP updates its bases in the step that is watched."""
+    trainer = Trainer(_small(task, optimizer=optimizer, clip=1), device, compiled or None)
     for _ in range(4):
         trainer.train_step()
     watch = torch.cuda.set_sync_debug_mode if device.type == "cuda" else lambda _: None
@@ -77,7 +102,8 @@ def step_never_waits(device: torch.device, task: str, optimizer: str) -> Figures
     finally:
         watch("default")
     assert loss.device.type == device.type
-    assert trainer.compiled_loss is not None, "it fell back to the eager step"
+    is_eager = trainer.compiled_loss is None and not trainer.records
+    assert not is_eager or (device == CPU and not compiled), "it fell back to the eager step"
     return {}
 
 
@@ -119,8 +145,8 @@ def step_speed(device: torch.device, precision: str) -> Figures:
 
 
 def sweep_runs(device: torch.device) -> Figures:
-    """Two seeds through the local runner, sharing a card, for long enough to be compiled."""
-    steps = COMPILE_FROM_STEPS if device.type == "cuda" else 20
+    """Two seeds through the local runner, which on a card share one worker."""
+    steps = 500 if device.type == "cuda" else 20
     with tempfile.TemporaryDirectory() as folder:
         sweep, results = Path(folder, "check.yaml"), f"{folder}/results"
         sweep.write_text("include: base\ngrid: {seed: [0, 1]}\n")
@@ -146,9 +172,15 @@ TESTS: dict[str, Check] = {
         for precision in ("fp32", "bf16")
     },
     **{
-        f"waits/{task}-{optimizer}": partial(step_never_waits, task=task, optimizer=optimizer)
+        f"recorded/{precision}": partial(recorded_trains_like_eager, precision=precision)
+        for precision in ("fp32", "bf16")
+    },
+    **{
+        f"waits/{task}-{optimizer}": partial(
+            step_never_waits, task=task, optimizer=optimizer, compiled=optimizer == "adam"
+        )
         for task in ("relu_mlp", "deep_linear")
-        for optimizer in ("adam", "muon")
+        for optimizer in ("adam", "muon", "soap")
     },
     "run/resumes_on_another_device": resumes_on_another_device,
     "run/sweep": sweep_runs,

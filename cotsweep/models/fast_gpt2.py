@@ -5,6 +5,7 @@ answer one more token for every example of a prompt in a single pass.
 """
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,11 +37,8 @@ def _linear(layer: Any, x: Tensor) -> Tensor:
     return functional.linear(x, layer.weight.T, layer.bias)
 
 
-def _attend(queries: Tensor, keys_and_values: Tensor, heads: int, mask: Tensor | None) -> Tensor:
-    q, k, v = (
-        part.unflatten(-1, (heads, -1)).transpose(1, 2)
-        for part in (queries, *keys_and_values.chunk(2, -1))
-    )
+def _attend(qkv: Sequence[Tensor], heads: int, mask: Tensor | None) -> Tensor:
+    q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in qkv)
     mixed = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
     return mixed.transpose(1, 2).flatten(2)
 
@@ -73,7 +71,7 @@ def prefill(
             rows = output_positions if is_last else everywhere
             mixed = kernels.CausalAttention.apply(qkv.float(), rows, heads, native)
         else:
-            mixed = _attend(qkv[..., :width], qkv[..., width:], heads, None)
+            mixed = _attend(qkv.chunk(3, -1), heads, None)
             mixed = mixed.index_select(1, output_positions) if is_last else mixed
         x = _finish_block(
             block, x.index_select(1, output_positions) if is_last else x, mixed, native
@@ -94,5 +92,6 @@ def decode(
     for index, block in enumerate(gpt2.h):
         qkv = _linear(block.attn.c_attn, block.ln_1(x))
         kv_cache[index] = torch.cat([kv_cache[index], qkv[..., width:]], dim=1)
-        x = _finish_block(block, x, _attend(qkv[..., :width], kv_cache[index], heads, mask), native)
+        mixed = _attend([qkv[..., :width], *kv_cache[index].chunk(2, -1)], heads, mask)
+        x = _finish_block(block, x, mixed, native)
     return gpt2.ln_f(x)

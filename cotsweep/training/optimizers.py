@@ -2,10 +2,12 @@
 
 Matrices of one shape are updated as one batch, in fp32: `torch.optim.Muon` takes them one by one
 in bf16, which at these sizes costs more than the step, and torch has no SOAP. In bf16 training,
-SOAP's products are in bf16 too, where `soap.cpp` can be used.
+SOAP's products are in bf16 too where `soap.cpp` can be used, and in TF32 on a GPU.
 """
 
+import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,6 +15,31 @@ from torch import Tensor, nn
 
 from cotsweep.config.settings import TrainConfig
 from cotsweep.native import soap
+
+
+@contextlib.contextmanager
+def _in_tf32() -> Iterator[None]:
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
+def orthonormal_columns(matrices: Tensor) -> Tensor:
+    """The Q of a QR, up to signs, by Cholesky: a GPU takes those as a batch, and QRs one by one.
+
+    Two passes in fp64 serve condition numbers up to about 1e9 (Fukaya et al., 2020).
+    """
+    q = matrices.double()
+    q = q / torch.linalg.vector_norm(q, dim=1, keepdim=True)
+    for _ in range(2):
+        gram = q.mT @ q
+        gram.diagonal(dim1=1, dim2=2).add_(1e-11)  # so that rounding cannot make it indefinite
+        lower = torch.linalg.cholesky_ex(gram)[0]
+        q = torch.linalg.solve_triangular(lower.mT, q, upper=True, left=False)
+    return q.to(matrices.dtype)
 
 
 class MatrixOptimizer(torch.optim.Optimizer):
@@ -70,14 +97,18 @@ class Soap(MatrixOptimizer):
     REFRESH = 20  # steps between updates of the bases
     SAMPLE = 2  # steps between updates of the covariances
     EARLY = 10  # first steps, at each of which both are updated
+    RIDGE = 1e-7  # of a covariance's trace, as in `basis.h`
 
     def __init__(self, matrices: list[nn.Parameter], train: TrainConfig) -> None:
         super().__init__(matrices, train)
         self.kernels = soap.kernels_for(matrices) if train.precision == "bf16" else None
+        self.by_cholesky = matrices[0].is_cuda
+        self.in_tf32 = train.precision == "bf16" and matrices[0].is_cuda
 
     def move(self, matrices: list[Tensor], gradients: list[Tensor], rate: float) -> None:
         if self.kernels is None:
-            return super().move(matrices, gradients, rate)
+            with _in_tf32() if self.in_tf32 else contextlib.nullcontext():
+                return super().move(matrices, gradients, rate)
         state = self.state[matrices[0]]
         step = soap.Step(self.kernels, gradients, state)
         refresh, sample, unbias = self._advance(state)
@@ -136,12 +167,16 @@ class Soap(MatrixOptimizer):
         unbias = (1 - self.beta2**count) ** 0.5 / (1 - self.beta1**count)
         return early or (count - 1) % self.REFRESH == 0, early or count % self.SAMPLE == 0, unbias
 
-    @staticmethod
-    def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
+    def _refresh(self, state: dict[str, Any], side: str, axis: int) -> None:
         """One power iteration, strongest direction first; second moments follow the new order."""
-        basis = state[f"{side}_basis"]
-        moved = state[side] @ basis
+        basis, covariance = state[f"{side}_basis"], state[side]
+        if self.by_cholesky:  # which needs full rank
+            basis, covariance = basis.double(), covariance.to(torch.float64, copy=True)
+            diagonal = covariance.diagonal(dim1=1, dim2=2)
+            diagonal += self.RIDGE * diagonal.sum(1, keepdim=True) + 1e-60
+        moved = covariance @ basis
         order = (moved * basis).sum(1).argsort(dim=-1, descending=True, stable=True)
         state["square"] = state["square"].take_along_dim(order.unsqueeze(3 - axis), axis)
         moved = moved.take_along_dim(order[:, None], 2)
-        state[f"{side}_basis"] = torch.linalg.qr(moved)[0].contiguous()
+        basis = orthonormal_columns(moved) if self.by_cholesky else torch.linalg.qr(moved)[0]
+        state[f"{side}_basis"] = basis.to(state[side].dtype).contiguous()

@@ -18,11 +18,12 @@ from cotsweep.models.chain_model import ChainModel
 from cotsweep.models.trial import Trial
 from cotsweep.tasks.sampling import seeded
 from cotsweep.training import events, gradients, schedule
-from cotsweep.training.batches import training_batch
+from cotsweep.training.batches import TrainingBatch, training_batch
+from cotsweep.training.gpu_pass import gpu_pass
 from cotsweep.training.parameter_groups import make_optimizers
+from cotsweep.training.recording import Recording
 
 log = logging.getLogger(__name__)
-COMPILE_FROM_STEPS = 2000  # shorter GPU runs end before compiling has paid for itself
 
 
 class Trainer:
@@ -31,8 +32,9 @@ class Trainer:
         self.model = ChainModel(trial).to(device)
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         self.optimizers = make_optimizers(self.model, trial.train)
-        if compiled is None:
-            compiled = device.type == "cuda" and trial.train.steps >= COMPILE_FROM_STEPS
+        usual = gpu_pass(trial) if compiled is None and device.type == "cuda" else "eager"
+        compiled, self.records = compiled or usual == "compiled", usual == "recorded"
+        self.recording: Recording | None = None
         self.compiled_loss = gradients.checked_loss(trial, device) if compiled else None
         self.listeners: list[events.Listener] = []
         self.history = HistoryConfig()
@@ -90,16 +92,26 @@ class Trainer:
     def backward(self) -> Tensor:
         """Computes this step's gradients, and returns its loss."""
         batch = training_batch(self.trial, self.step, self.device)
-        if self.compiled_loss is not None:
-            try:
+        try:
+            if self.compiled_loss is not None:
                 return gradients.compiled_backward(self.compiled_loss, self.model, batch)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # graph capture raises its own, besides the compiler's
-                log.warning("compiling failed, so training runs eagerly (%.200s)", error)
-                self.compiled_loss = None
-                self.zero_grad()
+            if self.records:
+                return self._recording_for(batch).backward(batch)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # graph capture raises its own, besides the compiler's
+            what = "recording" if self.records else "compiling"
+            log.warning("%s failed, so training runs eagerly (%.200s)", what, error)
+            self.compiled_loss, self.records = None, False
+            self.zero_grad()
         return gradients.eager_backward(self.model, batch)
+
+    def _recording_for(self, batch: TrainingBatch) -> Recording:
+        if self.recording is not None and not self.recording.fits(batch):
+            torch.cuda.current_stream().synchronize()
+            self.recording = None
+        self.recording = self.recording or Recording(self.model, batch)
+        return self.recording
 
     def read_loss(self) -> None:
         """Emits the smoothed loss. That waits for the device, so it is not done at every step."""

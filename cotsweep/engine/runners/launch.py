@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,7 +35,14 @@ def pack(queued: QueuedJob) -> PackedJob:
 def run_packed(
     packed: PackedJob, results: str, stop: threading.Event, seconds: float
 ) -> Iterator[Progress]:
-    """Runs a job in this process, and yields its progress every `seconds` until it has ended.
+    """Runs a job in this process, and yields its progress every `seconds` until it has ended."""
+    return filter(None, turns(packed, results, stop, seconds))
+
+
+def turns(
+    packed: PackedJob, results: str, stop: threading.Event, seconds: float
+) -> Iterator[Progress | None]:
+    """As `run_packed`, with a None wherever another job could have a turn.
 
     Whatever is raised ends the job as failed: it would only be raised again in a new process.
     """
@@ -46,9 +54,10 @@ def run_packed(
         job = pickle.loads(packed.pickled)
         from cotsweep.engine.worker import Attempt
 
-        attempt = Attempt(job, results, packed.placement, stop)
-        while not (progress := attempt.advance(seconds)).ended:
+        attempt, due = Attempt(job, results, packed.placement, stop), time.monotonic() + seconds
+        while (progress := attempt.take_turn(due)) is None or not progress.ended:
             yield progress
+            due = time.monotonic() + seconds if progress else due
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         with contextlib.suppress(OSError, InputError):

@@ -19,7 +19,20 @@ from cotsweep.engine.runners.context import (
     thread_environment,
 )
 from cotsweep.engine.runners.launch import pack
+from cotsweep.sweep.jobs import Job
 from cotsweep.system import bundled, machine
+from cotsweep.training.gpu_pass import gpu_pass
+
+# A card runs one process at a time, but overlaps the streams of a process.
+STREAMS_PER_WORKER = 4
+
+
+def can_share_worker(queued: QueuedJob) -> bool:
+    """Only recorded trials can: the compiler's state, and a user's code, are the process's."""
+    job, placement = queued.job, queued.placement
+    if not (isinstance(job, Job) and 0 < placement.gpus < 1 and placement.compile):
+        return False
+    return not job.code and gpu_pass(job.trial) == "recorded"
 
 
 class Child:
@@ -27,7 +40,8 @@ class Child:
 
     def __init__(self, card: int | None, threads: int, events: "Events") -> None:
         self.card = card
-        self.queued: QueuedJob | None = None  # the job that it is running
+        self.jobs: dict[str, QueuedJob] = {}  # those that it is running, by id
+        self.is_shared = False  # whether others may join them
         self.share = 0.0  # of the card, for its latest job
         environment = os.environ | thread_environment(threads)
         if card is not None:
@@ -46,11 +60,13 @@ class Child:
                 events.put((self, pickle.load(reports)))
         events.put((self, None))
 
-    def start(self, queued: QueuedJob, results: str) -> None:
+    def start(self, queued: QueuedJob, results: str, is_shared: bool = False) -> None:
         assert self.process.stdin
-        self.queued, self.share = queued, queued.placement.gpus
+        self.jobs[queued.job.id] = queued
+        self.share, self.is_shared = queued.placement.gpus, is_shared
+        has_stream = is_shared and self.card is not None
         with contextlib.suppress(BrokenPipeError):  # its death arrives as an event
-            pickle.dump(pickle.dumps((pack(queued), results)), self.process.stdin)
+            pickle.dump(pickle.dumps((pack(queued), results, has_stream)), self.process.stdin)
             self.process.stdin.flush()
 
     def dismiss(self) -> None:
@@ -91,7 +107,7 @@ class LocalRunner:
                 child.process.wait()
 
     def _busy(self) -> list[tuple[int | None, Placement]]:
-        return [(child.card, child.queued.placement) for child in self.children if child.queued]
+        return [(c.card, queued.placement) for c in self.children for queued in c.jobs.values()]
 
     def _start_what_fits(self) -> None:
         limits = self.context.limits
@@ -105,11 +121,19 @@ class LocalRunner:
                 used, card = min((sum(p.gpus for c, p in busy if c == i), i) for i in cards)
                 if used + placement.gpus > 1 + 1e-9:
                     return
-            child = self._child_for(card, placement)
-            child.start(self.waiting.popleft(), self.context.store.files.location)
+            queued = self.waiting.popleft()
+            # After a crash each job goes on alone, so that only the one at fault is given up.
+            has_crashed = any(job == queued.job.id for job, _ in self.context.crashes)
+            is_shared = can_share_worker(queued) and not has_crashed
+            child = (is_shared and self._child_to_join(card)) or self._child_for(card, placement)
+            child.start(queued, self.context.store.files.location, is_shared)
+
+    def _child_to_join(self, card: int | None) -> Child | None:
+        shared = (child for child in self.children if child.is_shared and child.card == card)
+        return next((child for child in shared if 0 < len(child.jobs) < STREAMS_PER_WORKER), None)
 
     def _child_for(self, card: int | None, placement: Placement) -> Child:
-        idle = [child for child in self.children if not child.queued and child.card == card]
+        idle = [child for child in self.children if not child.jobs and child.card == card]
         for child in idle[1:]:
             if child.share != placement.gpus:
                 self._retire(child)  # torch keeps the card's memory for as long as it lives
@@ -124,19 +148,18 @@ class LocalRunner:
         return child.process.wait()
 
     def _handle(self, child: Child, progress: Progress | None) -> None:
-        queued = child.queued
         if child not in self.children:
             return
         if progress is None:
             status = self._retire(child)
-            if queued and self.context.may_retry(queued.job.id, f"exit status {status}"):
-                self.waiting.appendleft(queued)
+            for queued in child.jobs.values():
+                if self.context.may_retry(queued.job.id, f"exit status {status}"):
+                    self.waiting.appendleft(queued)
             return
-        assert queued
-        if progress.ended:
-            child.queued = None
+        queued = child.jobs.pop(progress.job) if progress.ended else child.jobs[progress.job]
         if progress.state == "stopped" or spoils_worker(progress):
             self._retire(child)
+            self.waiting.extendleft(child.jobs.values())  # they go on from their checkpoints
         if progress.state == "stopped":
             self.waiting.appendleft(queued)
         if retry := self.context.report_or_retry(queued, progress):

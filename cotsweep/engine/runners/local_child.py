@@ -8,8 +8,49 @@ import queue
 import signal
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cotsweep.engine.progress import Progress
 
 REPORT_SECONDS = 1.0
+
+
+def _on_a_stream(turns: Iterator[Progress | None], free: list[Any]) -> Iterator[Progress | None]:
+    """Gives a job a CUDA stream to itself, so that the card can overlap it with the others."""
+    import torch
+
+    stream = free.pop() if free else torch.cuda.Stream()
+    while True:
+        with torch.cuda.stream(stream):
+            progress = next(turns)
+        if progress and progress.ended:
+            break
+        yield progress
+    free.append(stream)
+    yield progress
+
+
+def take_turns(
+    inbox: "queue.SimpleQueue[bytes | None]",
+    stop: threading.Event,
+    report: Callable[[Progress], object],
+) -> None:
+    """Works on each job that has arrived in turn, until `stop` is set and all have ended."""
+    from cotsweep.engine.runners.launch import turns  # slow, so after the signal handlers
+
+    running: list[Iterator[Progress | None]] = []
+    free_streams: list[Any] = []
+    while running or not stop.is_set():
+        if not (running and inbox.empty()) and (message := inbox.get()):
+            packed, results, has_stream = pickle.loads(message)
+            job = turns(packed, results, stop, REPORT_SECONDS)
+            running.append(_on_a_stream(job, free_streams) if has_stream else job)
+        for job in list(running):
+            if progress := next(job):
+                report(progress)
+                if progress.ended:
+                    running.remove(job)
 
 
 def main() -> None:
@@ -29,14 +70,12 @@ def main() -> None:
         stop.set()
         inbox.put(None)
 
-    threading.Thread(target=listen, daemon=True).start()
-    from cotsweep.engine.runners.launch import run_packed  # slow, so after the signal handlers
+    def report(progress: Progress) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            reports.write(pickle.dumps(progress))
 
-    while not stop.is_set() and (message := inbox.get()):
-        packed, results = pickle.loads(message)
-        for progress in run_packed(packed, results, stop, REPORT_SECONDS):
-            with contextlib.suppress(BrokenPipeError):
-                reports.write(pickle.dumps(progress))
+    threading.Thread(target=listen, daemon=True).start()
+    take_turns(inbox, stop, report)
     sys.stderr.flush()
     os._exit(0)  # tearing torch down takes a second, and nothing is left to write
 

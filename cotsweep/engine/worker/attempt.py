@@ -46,43 +46,54 @@ class Attempt:
         self.meter, self.pauses = ProgressMeter(job), self._run()
         self.last = Progress(job.id, "waiting")
         self.checkpointed, self.heartbeat = time.monotonic(), -HEARTBEAT_SECONDS
+        self.warnings: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
 
     def advance(self, seconds: float) -> Progress:
         """Works for about this long. Once `stop` is set, it checkpoints and ends."""
+        until = time.monotonic() + seconds
+        while (progress := self.take_turn(until)) is None:
+            pass
+        return progress
+
+    def take_turn(self, report_at: float) -> Progress | None:
+        """Works up to the next pause. A report waits for the device, so there is none until due."""
         if self.last.ended:
             return self.last
-        warnings: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        log.addHandler(handler := logging.handlers.QueueHandler(warnings))
+        log.addHandler(handler := logging.handlers.QueueHandler(self.warnings))
         try:
-            self.last = self._work(time.monotonic() + seconds)
+            progress = self._work(report_at)
         except Exception as error:
-            self.last = self._failed(error)
+            progress = self._failed(error)
         finally:
             log.removeHandler(handler)
+        if progress is None:
+            return None
+        self.last = progress
         if self.last.ended:
             self.trainer, self.pauses = None, iter(())  # frees the model
             with contextlib.suppress(StorageError):
                 if self.store:
                     self.store.files.delete(f"running/{self.job.id}.json")
-        notes = tuple(warnings.get().getMessage() for _ in range(warnings.qsize()))
+        notes = tuple(self.warnings.get().getMessage() for _ in range(self.warnings.qsize()))
         return dataclasses.replace(self.last, notes=notes, scalars=self.meter.take_scalars())
 
-    def _work(self, until: float) -> Progress:
-        while not self.stop.is_set():
-            try:
-                next(self.pauses)
-            except StopIteration:
-                if self.paused:
-                    return dataclasses.replace(self.meter.read(), state="paused")
-                return dataclasses.replace(self.meter.read(), state="done", share=1.0)
-            if time.monotonic() >= self.checkpointed + self.placement.checkpoint_seconds:
-                self._checkpoint()
-            if time.monotonic() >= until:
-                if self.trainer:
-                    self.trainer.read_loss()
-                return self._beat(self.meter.read())
-        self._checkpoint()
-        return dataclasses.replace(self.meter.read(), state="stopped")
+    def _work(self, report_at: float) -> Progress | None:
+        if self.stop.is_set():
+            self._checkpoint()
+            return dataclasses.replace(self.meter.read(), state="stopped")
+        try:
+            next(self.pauses)
+        except StopIteration:
+            if self.paused:
+                return dataclasses.replace(self.meter.read(), state="paused")
+            return dataclasses.replace(self.meter.read(), state="done", share=1.0)
+        if time.monotonic() >= self.checkpointed + self.placement.checkpoint_seconds:
+            self._checkpoint()
+        if time.monotonic() < report_at:
+            return None
+        if self.trainer:
+            self.trainer.read_loss()
+        return self._beat(self.meter.read())
 
     def _checkpoint(self) -> None:
         if self.store and self.trainer and self.store.has("trials", self.job.id):
