@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,9 +14,11 @@ from helpers import COMMAND, small_trial
 from cotsweep.bench import gpu, gpu_checks
 from cotsweep.engine import doctor
 from cotsweep.models.backbone import Backbone
+from cotsweep.models.chain_model import ChainModel
 from cotsweep.system import machine
 from cotsweep.training import gradients
 from cotsweep.training.gradients import weighted_loss
+from cotsweep.training.recording import Recording
 from cotsweep.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -123,6 +126,37 @@ def test_a_pass_holds_for_other_seeds_and_rates_but_not_for_other_kernels(compil
     assert not is_trusted(dataclasses.replace(trial, task=dataclasses.replace(trial.task, k=2)))
     monkeypatch.setattr(torch, "__version__", "9.9")
     assert not is_trusted(trial)
+
+
+def record_without_a_card(recording, stale):
+    """As a CUDA graph does, a replay reads and writes the tensors that were recorded."""
+    model = recording.model
+    if stale:  # it keeps the weights as they were
+        (model := ChainModel(model.trial)).load_state_dict(recording.model.state_dict())
+    recording.loss = torch.zeros(())
+    trained = [p for p in recording.model.parameters() if p.requires_grad]
+    recording.gradients = {parameter: torch.zeros_like(parameter) for parameter in trained}
+
+    def replay():
+        loss = weighted_loss(model, *recording.batch)
+        found = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
+        for kept, new in zip(
+            [recording.loss, *recording.gradients.values()], [loss, *found], strict=True
+        ):
+            kept.copy_(new.detach())
+
+    recording.graph = SimpleNamespace(replay=replay)
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_recording_is_used_only_if_it_gives_the_eager_step(monkeypatch, caplog, stale):
+    monkeypatch.setattr(Recording, "_record", lambda self: record_without_a_card(self, stale))
+    trial = small_trial(init="gpt2", examples=20, curriculum="staged", lr=0.01, clip=1)
+    recorded, eager = Trainer(trial, CPU), Trainer(trial, CPU)
+    recorded.records = True
+    losses = [[trainer.train_step() for _ in range(30)] for trainer in (recorded, eager)]
+    torch.testing.assert_close(*losses)
+    assert (recorded.records, "recording failed" in caplog.text) == (not stale, stale)
 
 
 def by_name(output):

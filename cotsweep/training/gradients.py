@@ -87,7 +87,7 @@ def compiled_backward(compiled: LossFunction, model: ChainModel, batch: Training
 Backward = Callable[[ChainModel, TrainingBatch], Tensor]
 
 
-def _difference(model: ChainModel, batch: TrainingBatch, backward: Backward) -> str:
+def difference_from_eager(model: ChainModel, batch: TrainingBatch, backward: Backward) -> str:
     """How `backward` differs from the eager pass by more than rounding; "" if it does not."""
     passes = []
     for function in (eager_backward, backward):
@@ -103,11 +103,12 @@ def _difference(model: ChainModel, batch: TrainingBatch, backward: Backward) -> 
     if not abs(loss - eager_loss) <= for_loss * abs(eager_loss):  # so that nan fails
         return f"its loss is {loss:.6g}, and the eager one {eager_loss:.6g}"
     # A gradient that should be zero is all rounding, so each is allowed a little of the whole.
-    floor = 1e-3 * math.hypot(*(float(one.norm()) for one in eager.values()))
-    for name, wanted in eager.items():
-        off, size = float((other[name] - wanted).norm()), float(wanted.norm()) + floor
-        if not off <= for_gradients * size:
-            return f"its gradient of {name} is off by {off / (size or 1):.1%}"
+    sizes = torch.stack([wanted.norm() for wanted in eager.values()]).tolist()
+    errors = torch.stack([(other[name] - wanted).norm() for name, wanted in eager.items()]).tolist()
+    floor = 1e-3 * math.hypot(*sizes)
+    for name, off, size in zip(eager, errors, sizes, strict=True):
+        if not off <= for_gradients * (size + floor):
+            return f"its gradient of {name} is off by {off / (size + floor or 1):.1%}"
     return ""
 
 
@@ -119,7 +120,7 @@ def check_compiled(trial: Trial, device: torch.device) -> str:
     """
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         model, generator = ChainModel(trial).to(device).train(), seeded("check")
-        if _difference(model, training_batch(trial, 0, device), eager_backward):
+        if difference_from_eager(model, training_batch(trial, 0, device), eager_backward):
             model.eval()  # it has dropout, whose draws the compiler makes in its own way
         try:
             backward = partial(compiled_backward, compile_loss(device))
@@ -129,7 +130,7 @@ def check_compiled(trial: Trial, device: torch.device) -> str:
                     weight.data += 0.02 * torch.randn(weight.shape, generator=generator).to(weight)
                 step = 0 if call < CHECK_CALLS else trial.train.steps - 1
                 batch = training_batch(dataclasses.replace(trial, seed=call), step, device)
-                if difference := _difference(model, batch, backward):
+                if difference := difference_from_eager(model, batch, backward):
                     return f"the compiled step differs from the eager one: {difference}"
         except torch.OutOfMemoryError:
             raise

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from cotsweep.models.chain_model import ChainModel
 from cotsweep.training.batches import TrainingBatch
-from cotsweep.training.gradients import eager_backward
+from cotsweep.training.gradients import difference_from_eager, eager_backward
+
+CHECKED_STEPS = 2  # the second has other data and weights than were recorded
 
 
 def _tensors(batch: TrainingBatch) -> list[Tensor]:
@@ -18,9 +20,14 @@ class Recording:
     """One model's pass over batches of one shape. Drop the model's last one before making it."""
 
     def __init__(self, model: ChainModel, batch: TrainingBatch) -> None:
-        self.graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        self.model, self.unchecked = model, CHECKED_STEPS
         inputs, targets = ([step.clone() for step in chain] for chain in batch[:2])
         self.batch = TrainingBatch(inputs, targets, batch.weights.clone())
+        self._record()
+
+    def _record(self) -> None:
+        model, current = self.model, torch.cuda.current_stream()
+        self.graph = torch.cuda.CUDAGraph()
         # Graphs that are recorded on one stream share cuBLAS's workspace. So a trial that has a
         # stream of its own records there, and dead graphs go first, lest they free it later.
         torch.cuda.synchronize()
@@ -39,6 +46,14 @@ class Recording:
 
     def backward(self, batch: TrainingBatch) -> Tensor:
         """Sets the model's gradients to the batch's, and returns its loss."""
+        if self.unchecked:
+            self.unchecked -= 1
+            self.model.zero_grad()
+            if difference := difference_from_eager(self.model, batch, lambda _, b: self._replay(b)):
+                raise RuntimeError(difference)
+        return self._replay(batch)
+
+    def _replay(self, batch: TrainingBatch) -> Tensor:
         torch._foreach_copy_(_tensors(self.batch), _tensors(batch))
         self.graph.replay()
         for parameter, gradient in self.gradients.items():

@@ -108,7 +108,7 @@ class Trainer:
 
     def _recording_for(self, batch: TrainingBatch) -> Recording:
         if self.recording is not None and not self.recording.fits(batch):
-            torch.cuda.current_stream().synchronize()
+            self.recording.loss.item()  # waits until its last replay has ended
             self.recording = None
         self.recording = self.recording or Recording(self.model, batch)
         return self.recording
