@@ -32,4 +32,4 @@ class Placement:
     threads: int = 1
     gpus: float = 0.0
     checkpoint_seconds: float = 30.0
-    compile: bool = True  # whether a long run on a GPU may be compiled
+    compile: bool = True  # whether a run on a GPU may be recorded or compiled
