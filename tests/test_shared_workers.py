@@ -19,7 +19,7 @@ from cotsweep.training.gpu_pass import gpu_pass
 
 def test_only_short_trials_of_the_built_in_gpt2_are_recorded_and_share_a_worker():
     def shares(trial, **placement):
-        queued = QueuedJob(Job(trial=trial, evals=()), Placement(**{"gpus": 0.25} | placement))
+        queued = QueuedJob(Job(trial=trial, evals=()), Placement(**{"gpus": 0.125} | placement))
         return local.can_share_worker(queued)
 
     short, medium, long = (small_trial(init="gpt2", steps=n) for n in (30, 5000, 500_000))
@@ -30,7 +30,7 @@ def test_only_short_trials_of_the_built_in_gpt2_are_recorded_and_share_a_worker(
     assert [*map(gpu_pass, llamas)] == ["eager", "compiled"]
     assert shares(short)
     assert not any(map(shares, [long, *llamas]))
-    assert not any(shares(short, **p) for p in ({"gpus": 0}, {"gpus": 1}, {"compile": False}))
+    assert not any(shares(short, **p) for p in ({"gpus": 0}, {"gpus": 0.25}, {"compile": False}))
 
 
 @pytest.fixture

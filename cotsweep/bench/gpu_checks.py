@@ -151,7 +151,7 @@ def sweep_runs(device: torch.device) -> Figures:
         sweep, results = Path(folder, "check.yaml"), f"{folder}/results"
         sweep.write_text("include: base\ngrid: {seed: [0, 1]}\n")
         words = ["run", str(sweep), "--results", results, "--runner=local", "--scale=smoke"]
-        share = 0.5 if device.type == "cuda" else 0
+        share = 0.125 if device.type == "cuda" else 0
         said = _cotsweep(*words, f"--set=train.steps={steps}", f"--gpus-per-trial={share}")
         rows = Store(results).read_table("trials").to_pylist()
     assert "eagerly" not in said, said

@@ -11,6 +11,7 @@ from collections import deque
 
 from cotsweep.engine.progress import Placement, Progress
 from cotsweep.engine.runners.context import (
+    MAX_PER_GPU,
     QueuedJob,
     RunContext,
     place,
@@ -28,9 +29,12 @@ STREAMS_PER_WORKER = 4
 
 
 def can_share_worker(queued: QueuedJob) -> bool:
-    """Only recorded trials can: the compiler's state, and a user's code, are the process's."""
+    """Whether it is a recorded trial, with less of a card than it would get unasked.
+
+    The compiler's state, and a user's code, need a process to themselves.
+    """
     job, placement = queued.job, queued.placement
-    if not (isinstance(job, Job) and 0 < placement.gpus < 1 and placement.compile):
+    if not (isinstance(job, Job) and 0 < placement.gpus < 1 / MAX_PER_GPU and placement.compile):
         return False
     return not job.code and gpu_pass(job.trial) == "recorded"
 
