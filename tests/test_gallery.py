@@ -165,7 +165,7 @@ def figure_2_rows():
 
 
 def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", figure_2_rows(), count=5)
+    assert_page_has("gallery.md", figure_2_rows(), count=7)
 
 
 def wide_step_rows():
