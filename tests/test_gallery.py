@@ -68,9 +68,7 @@ def rows(scale, *overrides):
 
 
 def test_its_verdicts_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", rows("fast"), count=14)
-    shorter = rows("fast", "train.steps/=2")
-    assert_page_has("gallery.md", (row for row in shorter if row.startswith("| 16 ")), count=1)
+    assert_page_has("gallery.md", rows("fast"), count=15)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +196,7 @@ def test_its_gaps_of_figure_9_are_those_of_the_stored_runs():
 
 
 def figure_10_rows():
-    """A table row for each shape of model, with its mean risk at each length that is stored."""
+    """A table row for each shape of model, with its mean risk at each length."""
     risks = cotsweep.load(FOLDER / "results").query(
         "predictor == 'model' and probe == 'composed' and n > 0"
     )
@@ -206,10 +204,23 @@ def figure_10_rows():
     lengths = [load_sweeps(sweep, "fast", o)[0].jobs for o in BOTH_LENGTHS]
     for twins in zip(*lengths, strict=True):
         means = [risks.loc[risks["trial"] == job.id, "risk"].mean() for job in twins]
-        cells = ["not run" if pd.isna(mean) else f"{mean:.3f}" for mean in means]
+        cells = [f"{mean:.3f}" for mean in means]
         shape = "{layers}/{heads}/{width}".format(**twins[0].trial.model.config)
         yield f"| {shape} | {' | '.join(cells)} |"
 
 
 def test_its_risks_of_figure_10_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_10_rows(), count=7)
+
+
+def test_figure_10_on_a_gpu_is_within_two_percent_of_the_cpus():
+    on_gpu, mixed = (
+        cotsweep.load(folder, sweep="fig10", set=[])
+        .query("predictor == 'model' and probe == 'composed' and n > 0")
+        .groupby("trial")["risk"]
+        .mean()
+        for folder in (ROOT / "examples/gpu-results", FOLDER / "results")
+    )
+    apart = (on_gpu / mixed - 1).abs()
+    assert (apart > 0).sum() == 5  # the gallery's other two are the GPU's own
+    assert apart.max() < 0.02
