@@ -177,7 +177,7 @@ TESTS: dict[str, Check] = {
     },
     **{
         f"waits/{task}-{optimizer}": partial(
-            step_never_waits, task=task, optimizer=optimizer, compiled=optimizer == "adam"
+            step_never_waits, task=task, optimizer=optimizer, compiled=optimizer != "soap"
         )
         for task in ("relu_mlp", "deep_linear")
         for optimizer in ("adam", "muon", "soap")

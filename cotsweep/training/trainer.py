@@ -19,7 +19,7 @@ from cotsweep.models.trial import Trial
 from cotsweep.tasks.sampling import seeded
 from cotsweep.training import events, gradients, schedule
 from cotsweep.training.batches import TrainingBatch, training_batch
-from cotsweep.training.gpu_pass import gpu_pass
+from cotsweep.training.gpu_pass import COMPILE_FROM_STEPS, gpu_pass  # noqa: F401 (released here)
 from cotsweep.training.parameter_groups import make_optimizers
 from cotsweep.training.recording import Recording
 
