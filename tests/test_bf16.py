@@ -85,6 +85,11 @@ def assert_like_transformers(gpt2, tokens, positions, tolerance):
         (2, 3, 60, 2, 65, 1),  # heads straddle tiles
         (1, 2, 144, 2, 47, 5),  # and span three
         (2, 3, 18, 3, 7, 2),
+        (2, 4, 64, 9, 8, 1),  # short prompts share tiles, and the last tile has one
+        (2, 2, 32, 7, 11, 3),
+        (1, 2, 32, 4, 16, 1),
+        (1, 2, 32, 3, 17, 1),
+        (1, 2, 32, 35, 1, 1),
     ],
 )
 def test_outputs_and_gradients_are_those_of_transformers(
@@ -105,12 +110,16 @@ def test_extreme_scores_and_activations_stay_finite_and_close(processor):
 
 
 @torch.no_grad()
-def test_no_output_sees_a_later_token_or_another_prompt(processor):
-    gpt2, tokens, positions = shaken_gpt2(2, 2, 32), torch.randn(3, 70, 32), torch.arange(70)
+@pytest.mark.parametrize(
+    ("length", "changes"), [(70, (0, 1, 15, 16, 31, 32, 33, 69)), (9, range(9))]
+)
+def test_no_output_sees_a_later_token_or_another_prompt(processor, length, changes):
+    gpt2, positions = shaken_gpt2(2, 2, 32), torch.arange(length)
+    tokens = torch.randn(3, length, 32)
     before = in_bf16(gpt2, tokens, positions)
     # In integer products a tile's tokens share an exponent, so one can move another's rounding.
     rounding = 0 if machine.has_bf16() else 0.05
-    for changed in (0, 1, 15, 16, 31, 32, 33, 69):
+    for changed in changes:
         altered = tokens.clone()
         altered[1, changed] = 5 * torch.randn(32)
         differs = ((in_bf16(gpt2, altered, positions) - before).abs() > rounding).any(2)

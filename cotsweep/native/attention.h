@@ -1,19 +1,14 @@
-// Causal attention over one prompt, on tiles.
+// Causal attention over one group of prompts, on tiles. A group is one prompt, or as many short
+// ones as fit in a tile.
 //
 // Scores are [key, query], one query to a lane, so that softmax needs no sums across lanes. Heads
 // of any even size share tiles: a head's products see zeros in place of the other heads' queries,
 // and only its own features of their results are kept.
 #pragma once
+#include <cfloat>
 #include <cmath>
 
 #include "products.h"
-
-// Calls visit(sees), where sees(r) masks the queries of a tile that may see its key r.
-template <class Visit>
-static inline void with_mask(bool diagonal, Visit visit) {
-  if (diagonal) visit([](long r) { return ~0u << r; });
-  else visit([](long) { return ~0u; });
-}
 
 struct Head {
   const long start, end;    // its features
@@ -61,14 +56,24 @@ struct Head {
 
 // qkv is [length, 3 * wide] tiles and mixed is [length, wide]; log_sums is [heads, length], in bits.
 struct Attention {
-  const long length, wide, heads, size;
+  const long group, length, wide, heads, size;
   const float scale = 1 / std::sqrt(float(size)), to_bits = scale * float(M_LOG2E);
   Buffer<Tile> queries{length, wide}, transposed{wide, length}, weights{length};
   Buffer<Tile> result{length, wide};  // of a product that comes out transposed
+  uint32_t causal[SIDE];              // for each key of a tile, the tile's queries that see it
 
   Attention(long tokens, long width, long heads)
-      : length(tiles_for(tokens)), wide(tiles_for(width)), heads(heads), size(width / heads) {
+      : group(std::max(SIDE / tokens, 1l)), length(tiles_for(tokens)), wide(tiles_for(width)), heads(heads),
+        size(width / heads) {
     result.clear();
+    for (long r = 0; r < SIDE; r++) causal[r] = ~first(r) & first(group > 1 ? (r / tokens + 1) * tokens : SIDE);
+  }
+
+  // Calls visit(sees), where sees(r) masks the queries of a tile that may see its key r.
+  template <class Visit>
+  void with_mask(bool diagonal, Visit visit) const {
+    if (diagonal) visit([this](long r) { return causal[r]; });
+    else visit([](long) { return ~0u; });
   }
 
   void transpose_part(Tiles qkv, long part) {
@@ -108,7 +113,7 @@ struct AttentionForward : Attention {
 
   Floats largest_scores(long q) const {
     Floats most[4];  // side by side, to hide the latency
-    std::fill_n(most, 4, scores(0).row[0]);
+    std::fill_n(most, 4, Floats{splat(-FLT_MAX), splat(-FLT_MAX)});
     for (long k = 0; k <= q; k++)
       with_mask(k == q, [&](auto sees) {
         for (long r = 0; r < SIDE; r += 4)

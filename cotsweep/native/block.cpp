@@ -13,7 +13,7 @@ static Parameters inward(float *const *all) { return {all[2], all[3], all[0], al
 static Parameters outward(float *const *all) { return {all[4], all[5]}; }
 static const Gelu GELU;
 
-// Where one prompt's saved values lie.
+// Where one group's saved values lie.
 struct Saved {
   Tiles normed, qkv, mixed;
   float *scales;
@@ -30,8 +30,8 @@ extern "C" void attention_forward(float *x, float *const *parameters, bf16 *norm
   const TileMode mode;
   const Linear in(inward(parameters), width, width, 3), out(outward(parameters), width, width);
   AttentionForward attention(tokens, width, heads);
-  for (long b = 0; b < batch; b++) {
-    const Rows rows{x + b * tokens * width, tokens, width};
+  for (long b = 0, held = attention.group * tokens; b * attention.group < batch; b++) {
+    const Rows rows = Rows{x, batch * tokens, width}.part(b * held, held);
     const Saved saved(attention, b, normed, scales, qkv, mixed, log_sums);
     normalize(saved.normed, saved.scales, rows);
     in.apply(saved.normed, [&](long i, long j, auto row) { fill(saved.qkv(i, j), row); });
@@ -49,8 +49,8 @@ extern "C" void attention_backward(float *d_x, float *const *parameters, float *
   Learner in(length, inward(parameters), width, width, 3), out(length, outward(parameters), width, width);
   Buffer<Tile> d_y(length, wide), d_mixed(length, wide), d_qkv(length, 3 * wide);
   d_qkv.clear();
-  for (long b = 0; b < batch; b++) {
-    const Rows rows{d_x + b * tokens * width, tokens, width};
+  for (long b = 0, held = attention.group * tokens; b * attention.group < batch; b++) {
+    const Rows rows = Rows{d_x, batch * tokens, width}.part(b * held, held);
     const Saved saved(attention, b, normed, scales, qkv, mixed, log_sums);
     to_tiles(d_y, rows);
     out.learn(saved.mixed, d_y);

@@ -1,6 +1,7 @@
 """`block.cpp` as one autograd function: all of GPT-2's blocks in bf16, on a CPU that has it."""
 
 import ctypes
+import math
 from typing import Any
 
 import torch
@@ -30,7 +31,8 @@ def _room(rows: int, columns: int) -> Tensor:
 def _attention(x: Tensor, parameters: Any, heads: int, kernels: ctypes.CDLL) -> list[Any]:
     """Adds to x in place, and gives the backward pass's last arguments. So does `_feed`."""
     batch, tokens, width = x.shape
-    rows, columns = batch * padded(tokens), padded(width)
+    groups = math.ceil(batch / (padded(tokens) // tokens))  # short prompts share a tile
+    rows, columns = groups * padded(tokens), padded(width)
     normed, qkv, mixed = (_room(rows, parts * columns) for parts in (1, 3, 1))
     scales, log_sums = x.new_empty(rows), x.new_empty(heads * rows)
     saved: list[Any] = [normed, scales, qkv, mixed, log_sums, *x.shape, heads]
