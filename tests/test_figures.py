@@ -58,6 +58,14 @@ def test_one_change_at_a_time_is_labelled_by_that_change_alone(cli, tiny):
     assert sorted(named) == [[], ["beta1 = 0.5"], ["clip = 7"], ["late_weight = 3"], ["lr = 0.5"]]
 
 
+def test_the_growing_matrices_are_owned_up_to(cli):
+    cli("run", "fig6", "--scale", "smoke", "--set", "train.grow_matrices=0.5")
+    store = Store(Path("results"))
+    (run,) = (Selection(store, request) for request in store.requests())
+    words = "The models get our own curriculum, which brings in the pool's matrices one by one."
+    assert words in caption(run) and words in conditions([run])[1]
+
+
 def test_the_growing_spread_is_owned_up_to_and_every_panel_has_a_title(cli, tiny):
     cli("run", tiny("grid: {train.grow_spread: [0, 0.5], train.curriculum_steps: [2, 4]}"))
     titles = {*pd.read_csv("results/figures/sweep.csv")["title"]}

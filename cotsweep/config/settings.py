@@ -86,7 +86,9 @@ class TrainConfig(Section):
     grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
     # The share of steps over which the hidden layers spread from one function's to the prior's.
     grow_spread: float = setting(0.0, low=0, high=1, added=True)
-    # What stage_ends, the three grow_ fields and fade are shares of; 0 stands for train.steps.
+    # The share of steps over which deep_linear's matrices grow from one to its whole pool.
+    grow_matrices: float = setting(0.0, low=0, high=1, added=True)
+    # What stage_ends, the grow_ fields and fade are shares of; 0 stands for train.steps.
     curriculum_steps: int = setting(0, low=0, added=True)
     late_weight: float = setting(0.0, low=0, high=8)  # the loss at n weighs (n + 1) ** this
     noise: float = setting(0.0, low=0, added=True)  # on the steps between x and y, as inputs
@@ -99,9 +101,10 @@ class TrainConfig(Section):
     def settle(self) -> None:
         if not self.pool:
             self.reset("pool_seed")
-        if self.pool and self.grow_spread:
-            message = "train.grow_spread draws new functions, so it cannot go with train.pool"
-            self.refuse(message, "grow_spread", "pool")
+        for name in ("grow_spread", "grow_matrices"):
+            if self.pool and getattr(self, name):
+                message = f"train.{name} draws new functions, so it cannot go with train.pool"
+                self.refuse(message, name, "pool")
         if not self.examples:
             self.assign(curriculum="none")
         if self.optimizer == "adam":
@@ -129,7 +132,7 @@ class TrainConfig(Section):
     @property
     def ramp_ends(self) -> tuple[float, ...]:
         """Where each gradual curriculum ends, as a share of `curriculum_span`."""
-        return self.grow_dims, self.grow_rank, self.grow_spread, self.fade
+        return self.grow_dims, self.grow_rank, self.grow_spread, self.fade, self.grow_matrices
 
     @property
     def curriculum_span(self) -> int:

@@ -41,10 +41,7 @@ class DeepLinear(Task):
     ) -> Chain:
         device = generator.device
         picks = torch.randint(self.pool, (self.depth, prompts), generator=generator, device=device)
-        chain = [draw_inputs(prompts, examples, generator, scales)]
-        for weights in pool_of(self, device)[picks]:
-            chain.append(chain[-1] @ weights.mT)
-        return chain
+        return _chain_through(self, picks, draw_inputs(prompts, examples, generator, scales))
 
     def baselines(self, settings: EvalConfig) -> Mapping[str, Estimator]:
         # These take each step for the truth, so they are no limit on corrupted prompts.
@@ -64,6 +61,27 @@ class DeepLinear(Task):
         for layer in self.layers:
             yield chunk.score("per_layer", layer, least_squares(*chunk.true[layer - 1 : layer + 1]))
         yield chunk.score("composed", self.depth, least_squares(chunk.true[0], chunk.true[-1]))
+
+
+def _chain_through(task: DeepLinear, picks: torch.Tensor, x: torch.Tensor) -> Chain:
+    chain = [x]
+    for weights in pool_of(task, x.device)[picks]:
+        chain.append(chain[-1] @ weights.mT)
+    return chain
+
+
+def draw_from_first(
+    task: DeepLinear,
+    matrices: float,
+    prompts: int,
+    examples: int,
+    generator: torch.Generator,
+    scales: torch.Tensor,
+) -> Chain:
+    """As `draw_chain`, from the first `matrices` of the pool. A fraction weighs the last one."""
+    uniform = torch.rand(task.depth, prompts, generator=generator, device=generator.device)
+    picks = (matrices * uniform).long().clamp(max=task.pool - 1)
+    return _chain_through(task, picks, draw_inputs(prompts, examples, generator, scales))
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cotsweep.models.trial import Trial
+from cotsweep.tasks.deep_linear import DeepLinear, draw_from_first
 from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
 from cotsweep.training import schedule
@@ -17,6 +18,22 @@ class TrainingBatch(NamedTuple):
     weights: Tensor  # in the loss: [examples], or for cot_internal [steps, examples]
 
 
+def _draw(
+    trial: Trial, step: int, examples: int, generator: torch.Generator, scales: Tensor
+) -> Chain:
+    """Whole chains, of the functions that the curricula allow at this step."""
+    task, train = trial.task, trial.train
+    if (spread := schedule.spread(train, step)) < 1:
+        centre = seeded("centre", trial.seed)  # on the CPU, since a GPU would draw another function
+        return task._draw_near(centre, spread, train.batch, examples, generator, scales)
+    if isinstance(task, DeepLinear):
+        matrices = schedule.live_matrices(train, task.pool, step)
+        if matrices < task.pool:
+            return draw_from_first(task, matrices, train.batch, examples, generator, scales)
+    pool = Pool(train.pool, train.pool_seed) if train.pool else None
+    return draw_from(pool, task, train.batch, examples, generator, scales)
+
+
 def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBatch:
     train, d = trial.train, trial.task.d
     examples = schedule.prompt_examples(train, step)
@@ -26,12 +43,7 @@ def training_batch(trial: Trial, step: int, device: torch.device) -> TrainingBat
         scales = subspace_scales(d, rank, train.batch, own)
     else:
         scales = live_scales(d, schedule.live_dims(trial, step), device)
-    pool = Pool(train.pool, train.pool_seed) if train.pool else None
-    if (spread := schedule.spread(train, step)) < 1:
-        centre = seeded("centre", trial.seed)  # on the CPU, since a GPU would draw another function
-        chain = trial.task._draw_near(centre, spread, train.batch, examples, generator, scales)
-    else:
-        chain = draw_from(pool, trial.task, train.batch, examples, generator, scales)
+    chain = _draw(trial, step, examples, generator, scales)
     inputs = targets = [chain[index] for index in trial.shown_steps]
     if train.noise:
         between = [with_noise(part, d, train.noise, generator) for part in targets[1:-1]]

@@ -70,6 +70,12 @@ def spread(train: TrainConfig, step: int) -> float:
     return step / span if step < span else 1.0
 
 
+def live_matrices(train: TrainConfig, pool: int, step: int) -> float:
+    """How many of deep_linear's matrices are in use. Each new one is eased in, as a fraction."""
+    span = train.grow_matrices * train.curriculum_span
+    return 1 + (pool - 1) * step / span if step < span else pool
+
+
 def step_loss_weight(train: TrainConfig, step: int) -> float:
     """cot_internal's loss on the steps, beside 1 for y. It falls linearly to zero."""
     return max(0.0, 1 - step / (train.fade * train.curriculum_span))

@@ -65,12 +65,17 @@ def start_extras(tied: bool, copying: bool) -> str:
 
 
 def spread_note(models: pd.DataFrame) -> str:
-    """Says if the growing spread was used, since CoT-I's results depend on it."""
-    spread = models["train.grow_spread"] > 0
-    if not spread.any():
-        return ""
-    who = "The models" if spread.all() else "Some models"
-    return f" {who} get our own curriculum, which spreads the functions out from one fixed MLP."
+    """Says if the functions began as fewer, since CoT-I's and CoT-2's results depend on it."""
+    curricula = {
+        "train.grow_spread": "spreads the functions out from one fixed MLP",
+        "train.grow_matrices": "brings in the pool's matrices one by one",
+    }
+    text = ""
+    for key, action in curricula.items():
+        if (used := models[key] > 0).any():
+            who = "The models" if used.all() else "Some models"
+            text += f" {who} get our own curriculum, which {action}."
+    return text
 
 
 def start_text(trial: Trial) -> str:
