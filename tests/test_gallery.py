@@ -26,6 +26,8 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "all.yaml", "--scale=fast"],
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=tiny"],
+        [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=small"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -164,6 +166,21 @@ def figure_2_rows():
 
 def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_2_rows(), count=7)
+
+
+def figure_4_rows():
+    """A table row for each size that is trained, with each mode's mean risk."""
+    asked = [("fig4", ["model.size=tiny"]), ("fig5", [])]
+    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep=name, set=o) for name, o in asked)
+    risks = risks.query("predictor == 'model' and probe == 'composed' and n > 0 and `task.k` == 8")
+    for size, models in risks.groupby(["model.layers", "model.heads", "model.width"]):
+        means = models.groupby("mode")["risk"].mean()[["icl", "cot_i", "cot_io"]]
+        shape = "/".join(f"{part:.0f}" for part in size)
+        yield f"| {shape} | {' | '.join(f'{mean:.3f}' for mean in means)} |"
+
+
+def test_its_risks_of_figure_4_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", figure_4_rows(), count=2)
 
 
 def wide_step_rows():
