@@ -1,10 +1,11 @@
 """The times that `plan` and a run's progress give."""
 
+import datetime
 import json
 from collections import defaultdict
+from pathlib import Path
 from types import SimpleNamespace
 
-import pyarrow as pa
 import pytest
 from helpers import ROOT
 
@@ -74,14 +75,84 @@ def test_progress_goes_by_the_plan_until_a_pace_shows(monkeypatch, capsys, secon
     assert f"about {left} left" in capsys.readouterr().out
 
 
-def test_each_precision_is_estimated_from_its_own_stored_times(monkeypatch):
-    seconds, jobs, files = {"fp32": 6000, "bf16": 600}, {}, {}
+def store_gpu_time(store, job, took, share=1.0, finished=1e9):
+    store.write_row(
+        "trials",
+        job.id,
+        trial=job.id,
+        config=json.dumps(job.trial.config),
+        code_version="",
+        libraries="",
+        device="cuda: a card",
+        device_share=share,
+        train_seconds=took,
+        seconds=took,
+        finished=datetime.datetime.fromtimestamp(finished, datetime.UTC),
+    )
+
+
+@pytest.mark.parametrize(
+    ("ends", "planned", "cards", "at_once", "expected"),
+    [
+        ([1], 4, 1, None, 4),
+        ([1, 2, 3, 4], 4, 1, None, 4),
+        ([1, 1], 4, 1, None, 2),
+        ([1] * 4, 4, 1, None, 1),
+        ([1] * 8, 8, 1, None, 2),
+        ([1] * 4, 1, 1, None, 1),
+        ([1] * 4, 4, 4, None, 1),
+        ([1] * 4, 4, 1, 2, 2),
+    ],
+    ids=[
+        "alone",
+        "one after another",
+        "half a card",
+        "a full card",
+        "two full cards",
+        "one planned",
+        "a card each",
+        "two at once",
+    ],
+)
+def test_a_gpu_is_estimated_by_how_many_trials_share_it(ends, planned, cards, at_once, expected):
+    """Each stored trial reserved a quarter of a card for an hour. `ends` are in hours too."""
+    store = Store("results")
+    for seed, end in enumerate(ends, 100):
+        job = load_sweeps(["longer"], None, [f"seeds={seed}"])[0].jobs[0]
+        store_gpu_time(store, job, 3600, share=0.25, finished=1e9 + 3600 * end)
+    Path("more.yaml").write_text(f"include: longer\nseeds: {[*range(planned)]}")
+    limits = Limits(max_concurrent=at_once)
+    plan = RunPlan(["more.yaml"], store, None, [], [Node(16, gpus=cards)], limits=limits)
+    hours = estimate.wall_seconds(plan.left.values(), plan.slots) / 3600
+    assert hours == pytest.approx(expected, rel=0.1)  # evaluation adds a little
+
+
+def test_a_searchs_samples_fill_a_gpu_as_trials_do():
+    store, jobs = Store("results"), load_sweeps(["longer"], None, [])[0].jobs
+    for seed in range(100, 104):
+        job = load_sweeps(["longer"], None, [f"seeds={seed}"])[0].jobs[0]
+        store_gpu_time(store, job, 3600, share=0.25)
+    search = "search: {num_samples: 4, space: {train.lr: {uniform: [0.001, 0.002]}}}"
+    Path("search.yaml").write_text(f"include: longer\n{search}")
+    plan = RunPlan(["search.yaml"], store, None, [], [Node(16, gpus=1)])
+    assert plan.throughput.seconds(jobs[0]) == pytest.approx(900, rel=0.1)
+
+
+def test_a_gpus_stored_training_is_estimated_at_about_the_time_that_it_took():
+    store = Store(ROOT / "examples/gpu-results")
+    jobs = load_sweeps([ROOT / "examples/reproduction/fig10.yaml"], "fast", [])[0].jobs
+    # All seven shared one card from the start, so the slowest one's time is the run's.
+    took = max(store.read_table("trials")["train_seconds"].to_pylist())
+    seconds = sum(map(estimate.throughput(store, "cuda").seconds, jobs))
+    assert seconds == pytest.approx(took, rel=0.3)
+
+
+def test_each_precision_is_estimated_from_its_own_stored_times():
+    seconds, jobs, store = {"fp32": 6000, "bf16": 600}, {}, Store("results")
     for name, took in seconds.items():
         jobs[name] = load_sweeps(["longer"], None, [f"train.precision={name}"])[0].jobs[0]
-        row = {"config": json.dumps(jobs[name].trial.config), "train_seconds": took}
-        files[name] = pa.Table.from_pylist([row | {"device": "cuda: a card", "device_share": 1}])
-    monkeypatch.setattr(estimate.gaps, "readable", lambda store, table, name: files[name])
-    throughput = estimate.throughput(SimpleNamespace(names=lambda table: [*files]), "cuda")
+        store_gpu_time(store, jobs[name], took)
+    throughput = estimate.throughput(store, "cuda")
     expected = {name: throughput.seconds(job) for name, job in jobs.items()}
     assert expected == pytest.approx(seconds, rel=0.1)  # evaluation adds a little
 

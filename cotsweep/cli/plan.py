@@ -47,7 +47,7 @@ def headline(plan: RunPlan) -> str:
     line = f"Scale: {plan.scales}, {'as asked' if plan.scale else f'because {reach}'}."
     if not (jobs := plan.at_paper_scale()):
         return line
-    on_gpu = estimate.throughput(plan.store, "cuda")
+    on_gpu = estimate.throughput(plan.store, "cuda", per_card=len(jobs))
     seconds = sum(map(on_gpu.seconds, jobs))
     here = console.duration(estimate.wall_seconds(map(plan.throughput.seconds, jobs), plan.slots))
     is_long = seconds >= console.HOURS_FROM_SECONDS

@@ -3,9 +3,10 @@
 import contextlib
 import heapq
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cotsweep.engine import cost, gaps
 from cotsweep.errors import ConfigError
@@ -15,7 +16,7 @@ from cotsweep.sweep.jobs import BaselineJob, Job
 from cotsweep.system import machine
 
 MIN_MEASURED_SECONDS = 5.0  # shorter trainings are mostly start-up
-MAX_TRIALS_READ = 64
+MAX_TRIALS_READ = 256
 
 
 class Device(NamedTuple):
@@ -89,18 +90,39 @@ def remember(kind: str, timed: Iterable[tuple[Trial, float]]) -> None:
     (machine.cache_folder() / f"speed-{kind}.json").write_text(json.dumps(_slowdown(timed, kind)))
 
 
-def throughput(store: Store, kind: str) -> Throughput:
+def _running_together(rows: Sequence[Mapping[str, Any]]) -> list[float]:
+    """For each stored trial, the mean number of trials that were running, itself included."""
+    ends = [row["finished"].timestamp() for row in rows]
+    spans = [(end - row["seconds"], end) for row, end in zip(rows, ends, strict=True)]
+    return [
+        sum(max(0, min(end, until) - max(start, since)) for since, until in spans) / (end - start)
+        for start, end in spans
+    ]
+
+
+def throughput(store: Store, kind: str, per_card: float = math.inf) -> Throughput:
+    """This kind of device's speed, for a run that has at most `per_card` trials for each card."""
     device = f"cpu: {machine.processor_name()}" if kind == "cpu" else "cuda"
-    files = (
-        gaps.readable(store, "trials", name) for name in store.names("trials")[:MAX_TRIALS_READ]
-    )
+    names = store.names("trials")
+    files = store.each(lambda name: gaps.readable(store, "trials", name), names[:MAX_TRIALS_READ])
+    rows = [
+        row
+        for file in files
+        for row in file.to_pylist()
+        if row["device"].startswith(device) and row["train_seconds"] > MIN_MEASURED_SECONDS
+    ]
+    shares = [row["device_share"] for row in rows]
+    if kind == "cuda":
+        # A trial had more than it reserved if the card was not full. And fewer trials at once
+        # need not be faster each, since small models wait for kernel launches.
+        is_complete = len(names) <= MAX_TRIALS_READ
+        together = _running_together(rows) if is_complete else [math.inf] * len(rows)
+        shares = [max(s, 1 / min(n, per_card)) for s, n in zip(shares, together, strict=True)]
     timed = []
-    for row in (row for rows in files for row in rows.to_pylist()):
-        config, seconds = json.loads(row["config"]), row["train_seconds"]
-        usable = row["device"].startswith(device) and seconds > MIN_MEASURED_SECONDS
-        if usable and not own_code(config):
+    for row, share in zip(rows, shares, strict=True):
+        if not own_code(config := json.loads(row["config"])):
             with contextlib.suppress(ConfigError):  # a later version's trial cannot be costed
-                timed.append((Trial.from_config(config), seconds * row["device_share"]))
+                timed.append((Trial.from_config(config), row["train_seconds"] * share))
     if timed:
         by_precision: dict[str, float] = {
             precision: _slowdown((t for t in timed if t[0].train.precision == precision), kind)

@@ -86,7 +86,12 @@ class RunPlan:
 
     @functools.cached_property
     def throughput(self) -> estimate.Throughput:
-        return estimate.throughput(self.store, "cuda" if self.uses_gpus else "cpu")
+        if not self.uses_gpus:
+            return estimate.throughput(self.store, "cpu")
+        trials = sum(job.id not in self.contents.owners for job in self.jobs)
+        trials += sum(len([*one.unsettled(), *one.undrawn()]) for one in self.standings)
+        at_once = min(trials, self.limits.max_concurrent or math.inf)
+        return estimate.throughput(self.store, "cuda", per_card=max(1, at_once / self.gpus))
 
     def trained_steps(self, job: Job | BaselineJob) -> int:
         if isinstance(job, BaselineJob):
