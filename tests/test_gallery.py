@@ -26,6 +26,8 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "all.yaml", "--scale=fast"],
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "one-shot.yaml"],
         [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=tiny"],
         [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=small"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
@@ -181,6 +183,39 @@ def figure_4_rows():
 
 def test_its_risks_of_figure_4_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_4_rows(), count=2)
+
+
+def figure_6_rows():
+    """A table row for each training: the risks from one example, and the steps to reach 0.1."""
+    one_shot = "predictor == 'model' and probe == 'composed' and n == 1"
+    chains = ["cot_io", "cot_3", "cot_2"]
+    for sweep, curriculum in (("fig7", "no"), ("fig6", "yes")):
+        for overrides in BOTH_LENGTHS:
+            asked = {"results": FOLDER / "results", "sweep": sweep, "set": overrides}
+            final = cotsweep.load(**asked, scale="fast").query(one_shot).set_index("mode")
+            history = cotsweep.load_history(**asked, scale="fast").query(one_shot)
+            reached = history.query("risk <= 0.1").groupby("mode")["step"].min()
+            cells = [curriculum, f"{final['train.steps'].iloc[0]:,.0f}"]
+            cells += [f"{final.at[mode, 'risk']:.3f}" for mode in (*chains, "icl")]
+            cells += [f"{reached[mode]:,.0f}" if mode in reached else "never" for mode in chains]
+            yield f"| {' | '.join(cells)} |"
+
+
+def test_its_lengths_of_figure_6_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", figure_6_rows(), count=4)
+
+
+def one_shot_rows():
+    """A table row with and without the growing pool: CoT-2's risk with and without copying."""
+    risks = cotsweep.load(FOLDER / "results", sweep="one-shot")
+    risks = risks.query("predictor == 'model' and probe == 'composed' and n == 1")
+    table = risks.pivot_table(index="train.grow_matrices", columns="model.copying", values="risk")
+    for share, row in table.iterrows():
+        yield f"| {share:g} | {row[0.3]:.3f} | {row[0]:.3f} |"
+
+
+def test_its_ingredients_of_figure_6_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", one_shot_rows(), count=2)
 
 
 def wide_step_rows():
