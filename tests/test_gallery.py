@@ -205,6 +205,12 @@ def test_its_lengths_of_figure_6_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_6_rows(), count=4)
 
 
+def test_its_longest_cot_2_is_the_stored_one():
+    risks = cotsweep.load(FOLDER / "results").query("predictor == 'model' and n == 1")
+    (risk,) = risks.query("mode == 'cot_2' and `train.steps` == 40000")["risk"]
+    assert f"There CoT-2's risk is {risk:.3f}." in (ROOT / "docs/gallery.md").read_text()
+
+
 def one_shot_rows():
     """A table row with and without the growing pool: CoT-2's risk with and without copying."""
     risks = cotsweep.load(FOLDER / "results", sweep="one-shot")
