@@ -206,7 +206,7 @@ def test_its_lengths_of_figure_6_are_those_of_the_stored_runs():
 
 
 def test_its_longest_cot_2_is_the_stored_one():
-    risks = cotsweep.load(FOLDER / "results").query("predictor == 'model' and n == 1")
+    risks = cotsweep.load(FOLDER / "results").query("probe == 'composed' and n == 1")
     (risk,) = risks.query("mode == 'cot_2' and `train.steps` == 40000")["risk"]
     assert f"There CoT-2's risk is {risk:.3f}." in (ROOT / "docs/gallery.md").read_text()
 

@@ -13,7 +13,6 @@ from cotsweep.config.settings import FADE, ModelConfig, TrainConfig
 from cotsweep.errors import ConfigError, suggestion
 from cotsweep.models.backbone import Backbone
 from cotsweep.tasks.base import Task, step_shapes
-from cotsweep.tasks.deep_linear import DeepLinear
 
 MODES = ("icl", "cot_i", "cot_io")  # the paper's
 INTERNAL = "cot_internal"  # ours: cot_i, with a loss on the steps that fades out
@@ -66,7 +65,7 @@ class Trial:
         if self.train.grow_spread and not self.task._can_spread():
             message = f"train.grow_spread needs a task that draws as relu_mlp, not {self.task.kind}"
             raise ConfigError(message, "train.grow_spread", "task.kind")
-        if self.train.grow_matrices and type(self.task).draw_chain is not DeepLinear.draw_chain:
+        if self.train.grow_matrices and not self.task._matrices_to_grow():
             kind = self.task.kind
             message = f"train.grow_matrices needs a task that draws as deep_linear, not {kind}"
             raise ConfigError(message, "train.grow_matrices", "task.kind")

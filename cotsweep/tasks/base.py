@@ -99,6 +99,20 @@ class Task(Part):
         """What `draw_chain` gave, in float32."""
         return chain
 
+    def _matrices_to_grow(self) -> int:
+        """How many matrices `_draw_from_first` serves train.grow_matrices with; 0 if it cannot."""
+        return 0
+
+    def _draw_from_first(
+        self,
+        matrices: float,
+        prompts: int,
+        examples: int,
+        generator: torch.Generator,
+        scales: torch.Tensor,
+    ) -> Chain:
+        raise NotImplementedError
+
     def _can_spread(self) -> bool:
         """Whether `_draw_near` serves train.grow_spread."""
         return False

@@ -43,6 +43,20 @@ class DeepLinear(Task):
         picks = torch.randint(self.pool, (self.depth, prompts), generator=generator, device=device)
         return _chain_through(self, picks, draw_inputs(prompts, examples, generator, scales))
 
+    def _matrices_to_grow(self) -> int:
+        # A subclass's own draw would be bypassed.
+        return self.pool if type(self).draw_chain is DeepLinear.draw_chain else 0
+
+    def _draw_from_first(
+        self,
+        matrices: float,
+        prompts: int,
+        examples: int,
+        generator: torch.Generator,
+        scales: torch.Tensor,
+    ) -> Chain:
+        return draw_from_first(self, matrices, prompts, examples, generator, scales)
+
     def baselines(self, settings: EvalConfig) -> Mapping[str, Estimator]:
         # These take each step for the truth, so they are no limit on corrupted prompts.
         limit = {} if settings.on_pool else {"bayes": self._bayes}  # it knows of no train.pool

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from cotsweep.models.trial import Trial
-from cotsweep.tasks.deep_linear import DeepLinear, draw_from_first
 from cotsweep.tasks.pool import Pool, draw_from
 from cotsweep.tasks.sampling import Chain, live_scales, seeded, subspace_scales, with_noise
 from cotsweep.training import schedule
@@ -26,10 +25,9 @@ def _draw(
     if (spread := schedule.spread(train, step)) < 1:
         centre = seeded("centre", trial.seed)  # on the CPU, since a GPU would draw another function
         return task._draw_near(centre, spread, train.batch, examples, generator, scales)
-    if isinstance(task, DeepLinear):
-        matrices = schedule.live_matrices(train, task.pool, step)
-        if matrices < task.pool:
-            return draw_from_first(task, matrices, train.batch, examples, generator, scales)
+    whole = task._matrices_to_grow()
+    if whole and (matrices := schedule.live_matrices(train, whole, step)) < whole:
+        return task._draw_from_first(matrices, train.batch, examples, generator, scales)
     pool = Pool(train.pool, train.pool_seed) if train.pool else None
     return draw_from(pool, task, train.batch, examples, generator, scales)
 
