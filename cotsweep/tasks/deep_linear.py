@@ -55,7 +55,10 @@ class DeepLinear(Task):
         generator: torch.Generator,
         scales: torch.Tensor,
     ) -> Chain:
-        return draw_from_first(self, matrices, prompts, examples, generator, scales)
+        """As `draw_chain`, from the pool's first `matrices`. A fraction weighs the last one."""
+        uniform = torch.rand(self.depth, prompts, generator=generator, device=generator.device)
+        picks = (matrices * uniform).long().clamp(max=self.pool - 1)
+        return _chain_through(self, picks, draw_inputs(prompts, examples, generator, scales))
 
     def baselines(self, settings: EvalConfig) -> Mapping[str, Estimator]:
         # These take each step for the truth, so they are no limit on corrupted prompts.
@@ -82,20 +85,6 @@ def _chain_through(task: DeepLinear, picks: torch.Tensor, x: torch.Tensor) -> Ch
     for weights in pool_of(task, x.device)[picks]:
         chain.append(chain[-1] @ weights.mT)
     return chain
-
-
-def draw_from_first(
-    task: DeepLinear,
-    matrices: float,
-    prompts: int,
-    examples: int,
-    generator: torch.Generator,
-    scales: torch.Tensor,
-) -> Chain:
-    """As `draw_chain`, from the first `matrices` of the pool. A fraction weighs the last one."""
-    uniform = torch.rand(task.depth, prompts, generator=generator, device=generator.device)
-    picks = (matrices * uniform).long().clamp(max=task.pool - 1)
-    return _chain_through(task, picks, draw_inputs(prompts, examples, generator, scales))
 
 
 @functools.cache
