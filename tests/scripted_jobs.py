@@ -16,6 +16,7 @@ from cotsweep.store import Store
 from cotsweep.system import machine
 
 ORDER = ["diverges", "plain", "spoils", "cannot-start", "crashes", "needs-a-card"]
+RELAY = ["hands-over", "takes-over"]
 
 
 @dataclasses.dataclass
@@ -69,6 +70,16 @@ def unimportable(trainable):
     return Unimportable
 
 
+def lost_between_jobs(trainable):
+    """As on a spot machine that is taken away just as its worker is handed the next job."""
+
+    class LostBetweenJobs(trainable):
+        def reset(self, *args, **kwargs):
+            os._exit(9)
+
+    return LostBetweenJobs
+
+
 def main(runner, results):
     machine._gpus = lambda: machine.Gpus({"3": 16 * 10**9})
     context.MAX_CRASHES = 2
@@ -87,6 +98,9 @@ def main(runner, results):
             from cotsweep.engine.runners import tune as tune_runner
 
             tune_runner.run_on(cluster, run)
-            tune_runner.JobTrainable = unimportable(tune_runner.JobTrainable)
+            trainable = tune_runner.JobTrainable
+            tune_runner.JobTrainable = lost_between_jobs(trainable)
+            tune_runner.run_on(cluster, dataclasses.replace(run, jobs=[*map(ScriptedJob, RELAY)]))
+            tune_runner.JobTrainable = unimportable(trainable)
             tune_runner.run_on(cluster, dataclasses.replace(run, jobs=[ScriptedJob("no-actor")]))
     Path("reports.json").write_text(json.dumps([*map(dataclasses.asdict, reports)]))

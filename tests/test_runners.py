@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from cluster import KEYS, Bucket
 from helpers import ROOT, snapshot
+from scripted_jobs import ORDER
 
 from cotsweep.engine.progress import Placement, Progress
 from cotsweep.engine.runners.context import Limits, QueuedJob, RunContext
@@ -65,7 +66,7 @@ def run(request, tmp_path_factory):
 
 def test_a_worker_is_retired_after_a_failure_but_not_after_divergence(run):
     assert run.of("diverges", "pid") == run.of("plain", "pid") == run.of("spoils", "pid")
-    later = [start["pid"] for start in run.starts[2:]]
+    later = [start["pid"] for start in run.starts if start["job"] in ORDER[2:]]
     assert len(later) == len(set(later)) == 7
     assert run.ends("spoils") == ["AcceleratorError: device-side assert"]
 
@@ -84,6 +85,13 @@ def test_a_job_that_keeps_crashing_fails_and_the_rest_finish(run):
     assert cause == run.failures["crashes"]["cause"]
     assert re.match(r"its process died 2 times at step 0 \((exit status 9|.*[Ww]orker.*)\)", cause)
     assert run.ends("plain") == run.ends("needs-a-card") == ["done"]
+
+
+def test_a_job_whose_worker_dies_as_it_takes_over_runs_on_another(run):
+    if run.runner != "tune":
+        pytest.skip("only Tune resets a worker between jobs")
+    assert run.ends("hands-over") == run.ends("takes-over") == ["done"]
+    assert len({*run.of("hands-over", "pid"), *run.of("takes-over", "pid")}) == 2
 
 
 def test_running_out_of_gpu_memory_doubles_the_share_up_to_a_card(run):

@@ -100,6 +100,13 @@ class Reporter(tune.Callback):
                 return
         trial.config["abandoned"], trial.max_failures = True, 0  # Tune has queued it already
 
+    def on_trial_error(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
+    ) -> None:
+        """Tune drops a trial whose reused worker dies before it starts, despite `max_failures`."""
+        if trial.max_failures != 0:  # or it was ended here, on purpose
+            self.searcher.waiting.appendleft(self.searcher.started[trial.trial_id])
+
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if self.wait_note and time.monotonic() > self.last_news + EXPLAIN_WAIT_SECONDS:
             self.context.note(self.wait_note)
@@ -232,15 +239,17 @@ class InOrder(tune.search.Searcher):
         super().__init__()
         self.waiting, self.context, self.nodes = waiting, context, nodes
         self.limit = context.limits.max_concurrent
-        self.started: dict[str, QueuedJob] = {}  # by Tune's trial id, until the trial ends
+        self.started: dict[str, QueuedJob] = {}  # by Tune's trial id
+        self.running: set[str] = set()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         self.waiting.extend(self.context.take_added(self.nodes))
         if not self.waiting:  # until it has finished, Tune keeps an idle actor, and so its node
             return None if self.context.expects_more() else self.FINISHED
-        if self.limit and len(self.started) >= self.limit:
+        if self.limit and len(self.running) >= self.limit:
             return None
         queued = self.started[trial_id] = self.waiting.popleft()
+        self.running.add(trial_id)
         return {
             "job": queued.job.id,
             "cpus": queued.placement.threads,
@@ -251,7 +260,7 @@ class InOrder(tune.search.Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        self.started.pop(trial_id, None)
+        self.running.discard(trial_id)
 
     def get_state(self) -> dict[str, Any]:
         return {}
