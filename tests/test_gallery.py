@@ -189,8 +189,9 @@ def figure_6_rows():
     """A table row for each training: the risks from one example, and the steps to reach 0.1."""
     one_shot = "predictor == 'model' and probe == 'composed' and n == 1"
     chains = ["cot_io", "cot_3", "cot_2"]
-    for sweep, curriculum in (("fig7", "no"), ("fig6", "yes")):
-        for overrides in BOTH_LENGTHS:
+    trainings = [("fig7", "no", BOTH_LENGTHS), ("fig6", "yes", [["train.steps/=4"], *BOTH_LENGTHS])]
+    for sweep, curriculum, lengths in trainings:
+        for overrides in lengths:
             asked = {"results": FOLDER / "results", "sweep": sweep, "set": overrides}
             final = cotsweep.load(**asked, scale="fast").query(one_shot).set_index("mode")
             history = cotsweep.load_history(**asked, scale="fast").query(one_shot)
@@ -202,13 +203,7 @@ def figure_6_rows():
 
 
 def test_its_lengths_of_figure_6_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", figure_6_rows(), count=4)
-
-
-def test_its_longest_cot_2_is_the_stored_one():
-    risks = cotsweep.load(FOLDER / "results").query("probe == 'composed' and n == 1")
-    (risk,) = risks.query("mode == 'cot_2' and `train.steps` == 40000")["risk"]
-    assert f"There CoT-2's risk is {risk:.3f}." in (ROOT / "docs/gallery.md").read_text()
+    assert_page_has("gallery.md", figure_6_rows(), count=5)
 
 
 def one_shot_rows():
