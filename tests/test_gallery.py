@@ -171,18 +171,22 @@ def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
 
 
 def figure_4_rows():
-    """A table row for each size that is trained, with each mode's mean risk."""
-    asked = [("fig4", ["model.size=tiny"]), ("fig5", [])]
+    """A table row for each size: each mode's mean risk, and what `blind` multiplies CoT-I's by."""
+    standard = [("fig4", ["model.size=standard", f"mode={mode}"]) for mode in ("cot_i",)]
+    asked = [("fig4", ["model.size=tiny"]), ("fig5", []), *standard]
     risks = pd.concat(cotsweep.load(FOLDER / "results", sweep=name, set=o) for name, o in asked)
-    risks = risks.query("predictor == 'model' and probe == 'composed' and n > 0 and `task.k` == 8")
+    risks = risks.query("predictor == 'model' and n > 0 and `task.k` == 8")
     for size, models in risks.groupby(["model.layers", "model.heads", "model.width"]):
-        means = models.groupby("mode")["risk"].mean()[["icl", "cot_i", "cot_io"]]
+        means = models.groupby(["probe", "mode"])["risk"].mean()
+        composed = means["composed"].map("{:.3f}".format)
+        cells = [composed.get(mode, "not trained") for mode in ("icl", "cot_i", "cot_io")]
+        blind = means["blind", "cot_i"] / means["composed", "cot_i"]
         shape = "/".join(f"{part:.0f}" for part in size)
-        yield f"| {shape} | {' | '.join(f'{mean:.3f}' for mean in means)} |"
+        yield f"| {shape} | {' | '.join(cells)} | {blind:.2f} |"
 
 
 def test_its_risks_of_figure_4_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", figure_4_rows(), count=2)
+    assert_page_has("gallery.md", figure_4_rows(), count=3)
 
 
 def figure_6_rows():
