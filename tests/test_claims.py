@@ -80,8 +80,9 @@ def linear_history(trial, flaw):
     solved_at = {"cot_io": 1e5, "cot_3": 4e5 if flaw == 12 else 2e5, "cot_2": 3e5, "icl": np.inf}
     yield "model", "composed", 6, 0.8 * (solved_at[trial.mode] > STEPS)
     for layer in range(1, 7) if trial.mode == "cot_io" else ():
+        end = 1e5 if layer == 1 or flaw == 13 else 5e4
         for probe in ("per_layer", "filtered"):
-            yield "model", probe, layer, 0.75 * ((1e5 if layer == 1 or flaw == 13 else 5e4) > STEPS)
+            yield "model", probe, layer, 0.75 * np.clip((end - STEPS) / 15_000, 0, 1)
 
 
 @functools.cache

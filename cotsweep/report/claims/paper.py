@@ -15,15 +15,14 @@ from cotsweep.report.claims.statistics import (
     SOLVED,
     bounded_ratio,
     examples_needed,
-    first_reaching,
     gap,
     largest_difference,
     mean_ratio,
     mean_risk,
-    separate_windows,
     smoothed,
     solved,
 )
+from cotsweep.report.claims.timing import Duration, Fall, windows_of
 from cotsweep.report.claims.verdicts import Check, Measure
 from cotsweep.report.selection import Mismatch, along, levels, pick, shown_steps
 
@@ -170,12 +169,12 @@ def _icl_is_least_squares(e: Evidence) -> Checks:
 
 @claim(12, "fig6", "More steps are learned sooner, and ICL never learns in one shot")
 def _more_steps_sooner(e: Evidence) -> Checks:
-    times = {}
-    for name, mode in _chain_modes(e, "fig6").items():
-        steps, risk = e.one_shot_history("fig6", mode=mode)
-        times[name] = tuple(map(over_seeds, first_reaching(risk, 0.1, steps)))
+    times = {
+        name: Duration.until(0.1, *e.one_shot_history("fig6", mode=mode))
+        for name, mode in _chain_modes(e, "fig6").items()
+    }
     for more, fewer in pairwise(times):
-        ratio = bounded_ratio(times[more], times[fewer])
+        ratio = times[more].over(times[fewer])
         yield Check(f"steps to 0.1, {more} over {fewer}", ratio, "<", 1, no_effect=1)
     lowest = over_seeds(e.one_shot_history("fig6", mode="icl")[1].min(-1))
     yield Check("ICL: lowest risk at n = 1", Measure.of(lowest), ">", 0.1)
@@ -187,27 +186,16 @@ def _layers(e: Evidence, figure: str) -> list[int]:
 
 @claim(13, "fig7", "Layers are learned in sudden drops, at separate times")
 def _sudden_drops(e: Evidence) -> Checks:
-    steps, composed = e.one_shot_history("fig7", mode="cot_io")
-    to_solve = tuple(map(over_seeds, first_reaching(composed, SOLVED, steps)))
-    starts, ends = [], []
+    to_solve, falls = Duration.until(SOLVED, *e.one_shot_history("fig7", mode="cot_io")), []
     for layer in _layers(e, "fig7"):
         plateau = e.curve("fig7", predictor="bayes", probe="per_layer", layer=layer)[0, 0]
         if plateau < 0.6:
             e.cannot_show = f"a layer's plateau lies at {plateau:.2f}, below the 0.6 of its fall"
-        risk = e.one_shot_history("fig7", mode="cot_io", probe="per_layer", layer=layer)[1]
-        end = first_reaching(risk, 0.1, steps)
-        start = np.where((risk >= 0.6) & (steps < end[0][..., None]), steps, 0).max(-1)
-        fall = tuple(over_seeds(bound - start) for bound in end)
-        yield Check(
-            f"layer {layer}: its fall over the time to solve",
-            bounded_ratio(fall, to_solve),
-            "≤",
-            0.25,
-        )
-        starts.append(start)
-        ends.append(end[1])
-    windows = separate_windows(np.array(starts), np.array(ends))
-    yield Check("separate windows", Measure.of(over_seeds(windows)), "≥", 2)
+        history = e.one_shot_history("fig7", mode="cot_io", probe="per_layer", layer=layer)
+        falls.append(Fall.between(0.6, 0.1, *history))
+        share = falls[-1].duration.over(to_solve)
+        yield Check(f"layer {layer}: its fall over the time to solve", share, "≤", 0.25)
+    yield Check("separate windows", windows_of(falls), "≥", 2)
 
 
 @claim(14, "fig7 fig8", "A layer's prediction ignores the other steps of the prompt")

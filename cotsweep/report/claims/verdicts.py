@@ -36,6 +36,10 @@ class Measure:
         plain = cls.of(samples)
         return cls(plain.value, max(0.0, min(plain.low, 2 * plain.value - plain.high)), plain.high)
 
+    def widened_to(self, other: "Measure") -> "Measure":
+        """The same estimate, with an interval that covers the other's too."""
+        return Measure(self.value, min(self.low, other.low), max(self.high, other.high))
+
 
 @dataclass(frozen=True)
 class Check:
