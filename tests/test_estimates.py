@@ -10,11 +10,13 @@ import pytest
 from helpers import ROOT
 
 from cotsweep.cli import display
+from cotsweep.cli.console import duration
 from cotsweep.cli.plan import what_is_left
-from cotsweep.engine import estimate
+from cotsweep.engine import cost, estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.progress import Progress
 from cotsweep.engine.runners.context import Limits, Node
+from cotsweep.engine.worker.listeners import ProgressMeter
 from cotsweep.models.trial import Trial
 from cotsweep.store import Store
 from cotsweep.sweep import load_sweeps
@@ -73,6 +75,63 @@ def test_progress_goes_by_the_plan_until_a_pace_shows(monkeypatch, capsys, secon
     shown.report(Progress("a", "training"))
     shown.report(Progress("a", "training", share=share))
     assert f"about {left} left" in capsys.readouterr().out
+
+
+def shown_after(monkeypatch, capsys, throughput, queued, reports):
+    """The last line of a run's progress, from reports by their times in seconds."""
+    clock = iter([0, *reports])
+    monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    shown = display.Display()
+    shown.throughput = throughput
+    for job, trained in queued:
+        shown.queued(job, "a trial", throughput.seconds(job, trained))
+    for progress in reports.values():
+        shown.report(progress)
+    return capsys.readouterr().out.splitlines()[-1]
+
+
+def progress_at(job, step, evaluated=None):
+    meter = ProgressMeter(job)
+    meter.step, meter.evaluated = step, evaluated
+    return meter.read()
+
+
+def test_progress_leaves_an_fp32_evaluation_its_time_after_quick_training(monkeypatch, capsys):
+    job = load_sweeps(["longer"], None, ["train.precision=bf16", "eval.prompts=10000"])[0].jobs[0]
+    quick, steps = (
+        estimate.Throughput("cpu", 0.1, by_precision={"bf16": 0.1}),
+        job.trial.train.steps,
+    )
+    evaluation = cost.evaluation_flops(job) / estimate.ASSUMED["cpu"].flops
+    reports = {0: progress_at(job, 0), quick.seconds(job) - evaluation: progress_at(job, steps, 0)}
+    line = shown_after(monkeypatch, capsys, quick, [(job, 0)], reports)
+    assert f"about {duration(evaluation)} left" in line
+
+
+def test_a_resumed_trial_that_keeps_to_the_plan_leaves_the_others_times(monkeypatch, capsys):
+    resumed, waiting = (load_sweeps(["longer"], None, [f"seed={s}"])[0].jobs[0] for s in (0, 1))
+    planned, steps = estimate.Throughput("cpu"), resumed.trial.train.steps
+    first, later = steps * 9 // 10, steps * 99 // 100
+    took = planned.seconds(resumed, first) - planned.seconds(resumed, later)
+    reports = {0: progress_at(resumed, first), took: progress_at(resumed, later)}
+    line = shown_after(monkeypatch, capsys, planned, [(resumed, first), (waiting, 0)], reports)
+    left = planned.seconds(resumed, later) + planned.seconds(waiting)
+    assert f"about {duration(left)} left" in line
+
+
+@pytest.mark.parametrize("device", ["family 23, model 49", "family 26, model 2"])
+def test_evaluation_is_estimated_in_fp32_from_a_folder_of_bf16_trials(monkeypatch, device):
+    """On the times that ship in examples/. One trains three times as fast as the other."""
+    monkeypatch.setattr(machine, "processor_name", lambda: f"AMD EPYC ({device})")
+    store = Store(ROOT / "examples/reproduction/results")
+    rows = {row["trial"]: row for row in store.read_table("trials").to_pylist()}
+    jobs = load_sweeps([ROOT / "examples/reproduction/fig2.yaml"], "fast", [])[0].jobs
+    jobs = [job for job in jobs if device in rows[job.id]["device"]]
+    took = sum(rows[job.id]["seconds"] - rows[job.id]["train_seconds"] for job in jobs)
+    throughput = estimate.throughput(store, "cpu")
+    expected = sum(throughput.seconds(job, job.trial.train.steps) for job in jobs)
+    assert jobs
+    assert expected == pytest.approx(took, rel=0.3)
 
 
 def store_gpu_time(store, job, took, share=1.0, finished=1e9):

@@ -18,6 +18,7 @@ from cotsweep.sweep.jobs import BaselineJob, Job
 LINE_SECONDS = 30.0
 BAR = 20
 FINISHED = ("done", "failed", "pruned")
+RUNNING = ("training", "evaluating")
 
 
 def _shows_pace(seconds: float, gained: float) -> bool:
@@ -31,7 +32,8 @@ class Display:
     def __init__(self) -> None:
         self.names: dict[str, str] = {}
         self.seconds: dict[str, float] = {}  # expected, for each job
-        self.steps: dict[str, int] = {}
+        self.trials: dict[str, Job] = {}
+        self.throughput = estimate.Throughput("cpu")
         self.latest: dict[str, Progress] = {}
         self.undrawn: list[float] = []  # the expected seconds of a search's samples to come
         self.slots = 1
@@ -63,7 +65,7 @@ class Display:
             before = self.latest.get(job.id, Progress(job.id, "waiting"))
             self.latest[job.id] = dataclasses.replace(before, state="waiting")
             if isinstance(job, Job):
-                self.steps[job.id] = job.trial.train.steps
+                self.trials[job.id] = job
 
     def report(self, progress: Progress) -> None:
         job, now = progress.job, time.monotonic()
@@ -73,7 +75,12 @@ class Display:
                     self.latest[job], state="waiting", notes=progress.notes
                 )
                 self.began.pop(job, None)
-            elif not progress.ended:
+            elif trial := self.trials.get(job):
+                # A share is of the whole trial, though a resumed one was queued with its rest.
+                self.seconds[job] = self.throughput.seconds(trial)
+                share = self.throughput.share_of_time(trial, progress.share)
+                progress = dataclasses.replace(progress, share=share)
+            if progress.state in RUNNING:
                 when, share = self.began.setdefault(job, (now, progress.share))
                 self.timed[job] = now - when, progress.share - share
             self.latest[job] = progress
@@ -89,7 +96,7 @@ class Display:
             self.last_line = now
             rows, summary = self._snapshot()
             for name, state, share, step, loss, _ in rows:
-                if state in ("training", "evaluating"):
+                if state in RUNNING:
                     details = f", step {step}, loss {loss}" if loss else ""
                     self.say(f"  {name}: {state}, {share:.0%}{details}")
             self.say(f"  {summary}")
@@ -107,11 +114,12 @@ class Display:
             seconds, gained = timed.get(job, (0.0, 0.0))
             whole = seconds / gained if _shows_pace(seconds, gained) else pace * self.seconds[job]
             remaining.append(0 if progress.ended else whole * (1 - progress.share))
-            step = f"{progress.step:,}/{self.steps[job]:,}" if job in self.steps else ""
+            trial = self.trials.get(job)
+            step = f"{progress.step:,}/{trial.trial.train.steps:,}" if trial else ""
             loss = "" if progress.loss is None else f"{progress.loss:.3f}"
             left = "" if progress.ended else duration(remaining[-1])
             rows.append((self.names[job], progress.state, progress.share, step, loss, left))
-        running = sum(progress.state in ("training", "evaluating") for progress in latest.values())
+        running = sum(progress.state in RUNNING for progress in latest.values())
         left = duration(estimate.wall_seconds(remaining, running or self.slots))
         return (
             rows,
@@ -139,7 +147,7 @@ class Display:
 
     @contextlib.contextmanager
     def watching(self, plan: RunPlan) -> Iterator[None]:
-        self.slots = plan.slots
+        self.slots, self.throughput = plan.slots, plan.throughput
         self.undrawn = [(low + high) / 2 for low, high in zip(*plan.seconds_range, strict=True)]
         self.say(f"{introduction(plan)}\n{what_is_left(plan)}")
         if not (self.undrawn and sys.stdout.isatty()):

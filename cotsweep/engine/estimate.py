@@ -76,8 +76,26 @@ class Throughput:
         )
         measuring = cost.evaluation_flops(job) + left * cost.history_flops(job)
         training = left * modelled_training(job.trial, self.kind)
-        slowdown = self.by_precision.get(job.trial.train.precision, self.slowdown)
-        return slowdown * (training + measuring / ASSUMED[self.kind].flops)
+        return self._slowdown_of(job) * training + self._measuring_seconds(job, measuring)
+
+    def share_of_time(self, job: Job, share_of_work: float) -> float:
+        """For a job that has done this share of its arithmetic, which goes slower in evaluation."""
+        evaluation = cost.evaluation_flops(job)
+        work = evaluation / cost.job_flops(job)
+        time = self._measuring_seconds(job, evaluation) / self.seconds(job)
+        if share_of_work <= 1 - work:
+            return share_of_work * (1 - time) / (1 - work)
+        return 1 - (1 - share_of_work) * time / work
+
+    def _slowdown_of(self, job: Job) -> float:
+        return self.by_precision.get(job.trial.train.precision, self.slowdown)
+
+    def _measuring_seconds(self, job: Job, flops: float) -> float:
+        slowdown = self._slowdown_of(job)
+        if self.kind == "cpu" and self.by_precision:
+            # Risks are measured in fp32, of whose speed a processor's bf16 times say little.
+            slowdown = self.by_precision.get("fp32", 1.0)
+        return slowdown * flops / ASSUMED[self.kind].flops
 
 
 def _slowdown(timed: Iterable[tuple[Trial, float]], kind: str) -> float:
