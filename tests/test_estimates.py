@@ -57,9 +57,16 @@ def test_a_run_is_estimated_on_what_its_options_let_it_use(node, limits, equival
     assert what_is_left(limited) == what_is_left(RunPlan(*asked, [equivalent]))
 
 
-def test_a_run_prints_its_time_under_max_concurrent(cli, tiny, monkeypatch):
+@pytest.mark.parametrize("command", ["run", "plan"])
+def test_a_run_prints_its_time_under_max_concurrent(cli, tiny, monkeypatch, command):
     monkeypatch.setattr(machine, "cores", lambda: 8)
-    assert " on 3 cores (" in cli("run", tiny(), "--max-concurrent=3").out
+    assert " on 3 cores (" in cli(command, tiny(), "--max-concurrent=3").out
+
+
+@pytest.mark.parametrize("option", ["--max-concurrent=0", "--cpus-per-trial=0"])
+def test_plan_refuses_the_packing_that_a_run_would(cli, option):
+    refusal = cli("plan", "fig4", option)
+    assert (refusal.status, "at least 1" in refusal.err) == (2, True)
 
 
 @pytest.mark.parametrize(

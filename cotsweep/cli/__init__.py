@@ -40,7 +40,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 SELECTING = ["--results", "--scale", "--set"]
 LISTING = [*SELECTING, "--json"]
-LIMITS = ["--cpus-per-trial", "--gpus-per-trial", "--max-concurrent", "--checkpoint-seconds"]
+PACKING = ["--cpus-per-trial", "--gpus-per-trial", "--max-concurrent"]
+LIMITS = [*PACKING, "--checkpoint-seconds"]
 RUNNING = [*SELECTING, "--runner", "--address", "--track", "--no-compile", *LIMITS]
 BENCHING = ["--json", "--seeds", "--patience", "--threads"]
 SWEEPS, JOB = ("SWEEP", "+"), ("JOB", "?")
@@ -57,7 +58,9 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "run": Command("run", "train what is missing, evaluate, and draw the figure", RUNNING, SWEEPS),
-    "plan": Command("plan", "list the trials, and the time that is left", LISTING, SWEEPS),
+    "plan": Command(
+        "plan", "list the trials, and the time that is left", [*LISTING, *PACKING], SWEEPS
+    ),
     "status": Command(
         "plan", "show what is done, running, failed or waiting", LISTING, ("SWEEP", "*")
     ),

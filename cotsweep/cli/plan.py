@@ -10,7 +10,7 @@ from cotsweep.config.settings import AS_WRITTEN
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
 from cotsweep.engine.records import scale_last_run
-from cotsweep.engine.runners.context import this_machine
+from cotsweep.engine.runners.context import Limits, this_machine
 from cotsweep.engine.search.standings import values_text
 from cotsweep.engine.states import STATES, States
 from cotsweep.store import Store
@@ -93,10 +93,18 @@ def _shared_settings(jobs: Sequence[Job]) -> list[str]:
 
 
 def plan(
-    sweeps: Sequence[str], results: str, scale: str | None, overrides: Sequence[str], as_json: bool
+    sweeps: Sequence[str],
+    results: str,
+    scale: str | None,
+    overrides: Sequence[str],
+    as_json: bool,
+    cpus_per_trial: int | None = None,
+    gpus_per_trial: float | None = None,
+    max_concurrent: int | None = None,
 ) -> int:
-    store = Store(results)
-    planned = RunPlan(sweeps, store, scale, overrides, [this_machine()])
+    threads = Limits.cpus_per_trial if cpus_per_trial is None else cpus_per_trial
+    store, limits = Store(results), Limits(threads, gpus_per_trial, max_concurrent)
+    planned = RunPlan(sweeps, store, scale, overrides, [this_machine()], limits=limits)
     planned.refuse_oversized()
     states = States(store, [job.id for job in planned.jobs])
     state = {job.id: states.of(job.id, [e.id for e in job.evals]).state for job in planned.jobs}
@@ -117,7 +125,7 @@ def plan(
         left = {
             "seconds": estimate.wall_seconds(most, planned.slots),
             "least_seconds": estimate.wall_seconds(least, planned.slots),
-            "gpu_hours" if planned.gpus else "core_hours": sum(most) / 3600,
+            "gpu_hours" if planned.uses_gpus else "core_hours": sum(most) / 3600,
             "basis": planned.throughput.basis,
         }
         found = {"scale": planned.scales, "trials": trials, "left": left, "notes": planned.notes}
