@@ -28,8 +28,6 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "one-shot.yaml"],
-        [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=tiny"],
-        [FOLDER / "fig4.yaml", "--scale=fast", "--set=model.size=small"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -72,7 +70,7 @@ def rows(scale, *overrides):
 
 
 def test_its_verdicts_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", rows("fast"), count=15)
+    assert_page_has("gallery.md", rows("fast"), count=17)
 
 
 @pytest.mark.parametrize(
@@ -172,14 +170,10 @@ def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
 
 def figure_4_rows():
     """A table row for each size: each mode's mean risk, and what `blind` multiplies CoT-I's by."""
-    standard = [("fig4", ["model.size=standard", f"mode={mode}"]) for mode in ("cot_i",)]
-    asked = [("fig4", ["model.size=tiny"]), ("fig5", []), *standard]
-    risks = pd.concat(cotsweep.load(FOLDER / "results", sweep=name, set=o) for name, o in asked)
-    risks = risks.query("predictor == 'model' and n > 0 and `task.k` == 8")
+    risks = cotsweep.load(FOLDER / "results", sweep="fig4").query("predictor == 'model' and n > 0")
     for size, models in risks.groupby(["model.layers", "model.heads", "model.width"]):
         means = models.groupby(["probe", "mode"])["risk"].mean()
-        composed = means["composed"].map("{:.3f}".format)
-        cells = [composed.get(mode, "not trained") for mode in ("icl", "cot_i", "cot_io")]
+        cells = [f"{means['composed', mode]:.3f}" for mode in ("icl", "cot_i", "cot_io")]
         blind = means["blind", "cot_i"] / means["composed", "cot_i"]
         shape = "/".join(f"{part:.0f}" for part in size)
         yield f"| {shape} | {' | '.join(cells)} | {blind:.2f} |"
