@@ -19,7 +19,8 @@ def data(run: Selection) -> pd.DataFrame:
 
 def draw(data: pd.DataFrame) -> Figure:
     figure, axes = plots.panels(data, "Figure 4. ICL, CoT-I and CoT-I/O by model size")
-    plots.bars(axes["a"], data, "a", "mean risk", "GPT-2 size (layers/heads/width)")
+    shape = " (layers/heads/width)" if data["title"].str.contains("/").any() else ""
+    plots.bars(axes["a"], data, "a", "mean risk", f"GPT-2 size{shape}")
     for panel, title in data.dropna(subset="title").groupby("panel")["title"].first().items():
         plots.curves(axes[panel], data, panel, title)
     return figure
