@@ -28,6 +28,7 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "one-shot.yaml"],
+        [FOLDER / "deep-models.yaml", FOLDER / "cot-i-standard.yaml"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -103,7 +104,14 @@ def cot_i_rows(sweep):
 
 @pytest.mark.parametrize(
     ("sweep", "cells"),
-    [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3), ("internal", 3)],
+    [
+        ("cot-i", 3),
+        ("cot-i-length", 4),
+        ("cot-i-small", 3),
+        ("cot-i-depth", 3),
+        ("internal", 3),
+        ("cot-i-standard", 1),
+    ],
 )
 def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
@@ -262,6 +270,19 @@ def figure_10_rows():
 
 def test_its_risks_of_figure_10_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_10_rows(), count=7)
+
+
+def deep_model_rows():
+    """A table row for each depth and start, with each seed's mean risk."""
+    risks = cotsweep.load(FOLDER / "results", sweep="deep-models")
+    risks = risks.query("predictor == 'model' and probe == 'composed' and n > 0")
+    for (layers, copying), models in risks.groupby(["model.layers", "model.copying"]):
+        means = ", ".join(f"{mean:.3f}" for mean in models.groupby("seed")["risk"].mean())
+        yield f"| {layers:.0f} | {copying:g} | {means} |"
+
+
+def test_its_risks_of_deep_models_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", deep_model_rows(), count=3)
 
 
 def test_figure_10_on_a_gpu_is_within_two_percent_of_the_cpus():
