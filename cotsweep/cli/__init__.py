@@ -20,7 +20,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--json": dict(action="store_true", help="print only JSON"),
     "--runner": dict(choices=["tune", "local"], default="tune", help="local needs no Ray"),
     "--address": dict(help="a Ray cluster: auto or HOST:PORT to join, http://HOST:PORT for a job"),
-    "--cpus-per-trial": dict(type=int, metavar="N", help="threads for each trial (default 1)"),
+    "--cpus-per-trial": dict(
+        type=int, default=1, metavar="N", help="threads for each trial (default 1)"
+    ),
     "--gpus-per-trial": dict(type=float, metavar="SHARE", help="of a card (default: by memory)"),
     "--max-concurrent": dict(type=int, metavar="N", help="trials at once (default: all that fit)"),
     "--checkpoint-seconds": dict(type=float, metavar="S", help="between checkpoints (default 30)"),

@@ -12,13 +12,12 @@ from cotsweep.cli.console import duration
 from cotsweep.cli.plan import introduction, what_is_left
 from cotsweep.engine import estimate
 from cotsweep.engine.plan import RunPlan
-from cotsweep.engine.progress import Progress, State
+from cotsweep.engine.progress import RUNNING, Progress, State
 from cotsweep.sweep.jobs import BaselineJob, Job
 
 LINE_SECONDS = 30.0
 BAR = 20
 FINISHED = ("done", "failed", "pruned")
-RUNNING = ("training", "evaluating")
 
 
 def _shows_pace(seconds: float, gained: float) -> bool:
@@ -147,8 +146,10 @@ class Display:
 
     @contextlib.contextmanager
     def watching(self, plan: RunPlan) -> Iterator[None]:
-        self.slots, self.throughput = plan.slots, plan.throughput
+        self.slots = plan.slots
         self.undrawn = [(low + high) / 2 for low, high in zip(*plan.seconds_range, strict=True)]
+        if self.undrawn:  # with nothing left, the stored trials' times need not be read
+            self.throughput = plan.throughput
         self.say(f"{introduction(plan)}\n{what_is_left(plan)}")
         if not (self.undrawn and sys.stdout.isatty()):
             yield

@@ -98,12 +98,11 @@ def plan(
     scale: str | None,
     overrides: Sequence[str],
     as_json: bool,
-    cpus_per_trial: int | None = None,
+    cpus_per_trial: int = 1,
     gpus_per_trial: float | None = None,
     max_concurrent: int | None = None,
 ) -> int:
-    threads = Limits.cpus_per_trial if cpus_per_trial is None else cpus_per_trial
-    store, limits = Store(results), Limits(threads, gpus_per_trial, max_concurrent)
+    store, limits = Store(results), Limits(cpus_per_trial, gpus_per_trial, max_concurrent)
     planned = RunPlan(sweeps, store, scale, overrides, [this_machine()], limits=limits)
     planned.refuse_oversized()
     states = States(store, [job.id for job in planned.jobs])

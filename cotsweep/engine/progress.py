@@ -7,6 +7,7 @@ from typing import Literal
 State = Literal[
     "waiting", "training", "evaluating", "done", "failed", "stopped", "paused", "pruned"
 ]
+RUNNING = ("training", "evaluating")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Progress:
 
     @property
     def ended(self) -> bool:
-        return self.state not in ("waiting", "training", "evaluating")
+        return self.state not in ("waiting", *RUNNING)
 
 
 @dataclass(frozen=True)
