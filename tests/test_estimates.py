@@ -1,6 +1,7 @@
 """The times that `plan` and a run's progress give."""
 
 import datetime
+import dataclasses
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -124,6 +125,14 @@ def test_a_resumed_trial_that_keeps_to_the_plan_leaves_the_others_times(monkeypa
     line = shown_after(monkeypatch, capsys, planned, [(resumed, first), (waiting, 0)], reports)
     left = planned.seconds(resumed, later) + planned.seconds(waiting)
     assert f"about {duration(left)} left" in line
+
+
+def test_an_interrupted_trial_still_has_its_time_left(monkeypatch, capsys):
+    job, planned = load_sweeps(["longer"], None, [])[0].jobs[0], estimate.Throughput("cpu")
+    step = job.trial.train.steps // 10
+    stopped = dataclasses.replace(progress_at(job, step), state="stopped")
+    line = shown_after(monkeypatch, capsys, planned, [(job, 0)], {60: stopped})
+    assert f"about {duration(planned.seconds(job, step))} left" in line
 
 
 @pytest.mark.parametrize("device", ["family 23, model 49", "family 26, model 2"])

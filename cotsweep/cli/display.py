@@ -112,7 +112,8 @@ class Display:
         for job, progress in latest.items():
             seconds, gained = timed.get(job, (0.0, 0.0))
             whole = seconds / gained if _shows_pace(seconds, gained) else pace * self.seconds[job]
-            remaining.append(0 if progress.ended else whole * (1 - progress.share))
+            has_work = not progress.ended or progress.state == "stopped"
+            remaining.append(whole * (1 - progress.share) if has_work else 0)
             trial = self.trials.get(job)
             step = f"{progress.step:,}/{trial.trial.train.steps:,}" if trial else ""
             loss = "" if progress.loss is None else f"{progress.loss:.3f}"
