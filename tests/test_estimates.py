@@ -1,7 +1,7 @@
 """The times that `plan` and a run's progress give."""
 
-import datetime
 import dataclasses
+import datetime
 import json
 from collections import defaultdict
 from pathlib import Path

@@ -28,9 +28,12 @@ def weights_at(step, **trial):
     return [torch.linalg.lstsq(a, b).solution for a, b in itertools.pairwise(chain)]
 
 
-@pytest.mark.parametrize(("step", "share"), [(0, 0), (10, 0.25), (30, 0.75), (40, 1)])
-def test_hidden_weights_spread_around_one_mlp_and_the_last_are_always_new(step, share):
-    *hidden, last = weights_at(step)
+@pytest.mark.parametrize(
+    ("step", "power", "share"),
+    [(0, 1, 0), (10, 1, 0.25), (30, 1, 0.75), (40, 1, 1), (10, 1.5, 0.125), (40, 1.5, 1)],
+)
+def test_hidden_weights_spread_around_one_mlp_and_the_last_are_always_new(step, power, share):
+    *hidden, last = weights_at(step, train=dataclasses.replace(TRAIN, spread_power=power))
     for weights, centre in zip(hidden, weights_at(0), strict=False):
         torch.testing.assert_close(
             weights.mean(0), (1 - share) ** 0.5 * centre[0], atol=0.04, rtol=0
@@ -56,6 +59,14 @@ def test_it_ends_within_the_training_and_decides_what_a_longer_run_shares():
     assert schedule.same_until(fixed, schedule.stretched(fixed, 2), 50)
     assert not schedule.same_until(TRAIN, schedule.stretched(TRAIN, 2), 50)
     assert schedule.spread(schedule.stretched(fixed, 0.5), 49) == 1
+
+
+def test_its_power_makes_another_trial_only_where_it_acts():
+    def trial(**train):
+        return Trial(task=LINEAR, train=dataclasses.replace(TRAIN, **train))
+
+    assert trial(grow_spread=0, spread_power=2).id == trial(grow_spread=0).id
+    assert schedule.lineage(trial(spread_power=2)) != schedule.lineage(trial())
 
 
 def test_it_is_refused_where_it_could_not_act():

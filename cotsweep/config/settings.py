@@ -86,6 +86,7 @@ class TrainConfig(Section):
     grow_rank: float = setting(0.0, low=0, high=1, added=True)  # x fills R^d only from this share
     # The share of steps over which the hidden layers spread from one function's to the prior's.
     grow_spread: float = setting(0.0, low=0, high=1, added=True)
+    spread_power: float = setting(1.0, low=0.1, high=10, added=True)  # above 1, it starts slowly
     # The share of steps over which deep_linear's matrices grow from one to its whole pool.
     grow_matrices: float = setting(0.0, low=0, high=1, added=True)
     # What stage_ends, the grow_ fields and fade are shares of; 0 stands for train.steps.
@@ -105,6 +106,8 @@ class TrainConfig(Section):
             if self.pool and getattr(self, name):
                 message = f"train.{name} draws new functions, so it cannot go with train.pool"
                 self.refuse(message, name, "pool")
+        if not self.grow_spread:
+            self.reset("spread_power")
         if not self.examples:
             self.assign(curriculum="none")
         if self.optimizer == "adam":

@@ -67,7 +67,7 @@ def live_rank(trial: Trial, step: int) -> int:
 def spread(train: TrainConfig, step: int) -> float:
     """The share of a hidden weight's variance that is drawn afresh for each prompt."""
     span = train.grow_spread * train.curriculum_span
-    return step / span if step < span else 1.0
+    return (step / span) ** train.spread_power if step < span else 1.0
 
 
 def live_matrices(train: TrainConfig, pool: int, step: int) -> float:
