@@ -28,7 +28,7 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "one-shot.yaml"],
-        [FOLDER / "deep-models.yaml", FOLDER / "cot-i-standard.yaml"],
+        [FOLDER / "deep-models.yaml", FOLDER / "cot-i-standard.yaml", FOLDER / "cot-i-batch.yaml"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
 )
@@ -117,6 +117,21 @@ def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
 
 
+def batch_rows():
+    """A table row for each CoT-I of the study of batches and rates."""
+    risks = cotsweep.load(FOLDER / "results", sweep="cot-i-batch")
+    keys = ["task.k", "train.steps", "train.batch", "train.matrix_lr", "seed"]
+    for settings, model in risks.query("predictor == 'model' and n > 0").groupby(keys):
+        means = model.groupby("probe")["risk"].mean()
+        cells = [f"{value:,g}" for value in settings]
+        cells += [f"{means['composed']:.3f}", f"{means['blind'] / means['composed']:.2f}"]
+        yield f"| {' | '.join(cells)} |"
+
+
+def test_the_batches_of_cot_i_are_those_of_the_stored_runs():
+    assert_page_has("cot-i.md", batch_rows(), count=7)
+
+
 def layer_risks(sweep, overrides=None):
     """The models' risks of each layer for n > 0, whether it was trained in a chain or alone."""
     return cotsweep.load(FOLDER / "results", sweep=sweep, set=overrides).query(
@@ -176,19 +191,23 @@ def test_its_lengths_of_figure_2_are_those_of_the_stored_runs():
     assert_page_has("gallery.md", figure_2_rows(), count=7)
 
 
-def figure_4_rows():
-    """A table row for each size: each mode's mean risk, and what `blind` multiplies CoT-I's by."""
-    risks = cotsweep.load(FOLDER / "results", sweep="fig4").query("predictor == 'model' and n > 0")
-    for size, models in risks.groupby(["model.layers", "model.heads", "model.width"]):
+def mode_rows(sweep, keys):
+    """A table row for each panel: each mode's mean risk, and what `blind` multiplies CoT-I's by."""
+    risks = cotsweep.load(FOLDER / "results", sweep=sweep, set=[])
+    for panel, models in risks.query("predictor == 'model' and n > 0").groupby(keys):
         means = models.groupby(["probe", "mode"])["risk"].mean()
         cells = [f"{means['composed', mode]:.3f}" for mode in ("icl", "cot_i", "cot_io")]
         blind = means["blind", "cot_i"] / means["composed", "cot_i"]
-        shape = "/".join(f"{part:.0f}" for part in size)
-        yield f"| {shape} | {' | '.join(cells)} | {blind:.2f} |"
+        name = "/".join(f"{part:.0f}" for part in panel)
+        yield f"| {name} | {' | '.join(cells)} | {blind:.2f} |"
 
 
-def test_its_risks_of_figure_4_are_those_of_the_stored_runs():
-    assert_page_has("gallery.md", figure_4_rows(), count=3)
+@pytest.mark.parametrize(
+    ("sweep", "keys"),
+    [("fig4", ["model.layers", "model.heads", "model.width"]), ("fig5", ["task.k"])],
+)
+def test_its_risks_of_the_three_modes_are_those_of_the_stored_runs(sweep, keys):
+    assert_page_has("gallery.md", mode_rows(sweep, keys), count=3)
 
 
 def figure_6_rows():
