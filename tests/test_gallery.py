@@ -105,22 +105,15 @@ def cot_i_rows(sweep):
 
 @pytest.mark.parametrize(
     ("sweep", "cells"),
-    [
-        ("cot-i", 3),
-        ("cot-i-length", 4),
-        ("cot-i-small", 3),
-        ("cot-i-depth", 3),
-        ("internal", 3),
-        ("cot-i-standard", 1),
-    ],
+    [("cot-i", 3), ("cot-i-length", 4), ("cot-i-small", 3), ("cot-i-depth", 3), ("internal", 3)],
 )
 def test_the_cot_i_tables_are_those_of_the_stored_runs(sweep, cells):
     assert_page_has("cot-i.md", cot_i_rows(sweep), count=cells)
 
 
-def batch_rows():
-    """A table row for each CoT-I of the study of batches and rates."""
-    risks = cotsweep.load(FOLDER / "results", sweep="cot-i-batch")
+def batch_rows(sweep):
+    """A table row for each CoT-I of a study of batches and rates."""
+    risks = cotsweep.load(FOLDER / "results", sweep=sweep)
     keys = ["task.k", "train.steps", "train.batch", "train.matrix_lr", "seed"]
     for settings, model in risks.query("predictor == 'model' and n > 0").groupby(keys):
         means = model.groupby("probe")["risk"].mean()
@@ -129,8 +122,9 @@ def batch_rows():
         yield f"| {' | '.join(cells)} |"
 
 
-def test_the_batches_of_cot_i_are_those_of_the_stored_runs():
-    assert_page_has("cot-i.md", batch_rows(), count=7)
+@pytest.mark.parametrize(("sweep", "models"), [("cot-i-batch", 7), ("cot-i-standard", 2)])
+def test_the_batches_of_cot_i_are_those_of_the_stored_runs(sweep, models):
+    assert_page_has("cot-i.md", batch_rows(sweep), count=models)
 
 
 def layer_risks(sweep, overrides=None):

@@ -1,11 +1,8 @@
-# Figure 4's standard CoT-I at half the rate for its matrices, which are twice as wide as small's.
-include: fig4.yaml
+# The standard CoT-I at the small model's rate for its matrices, and at half of it.
+include: [fig4, spread-training.yaml]
 at_scale: fast
 figure: null
-seeds: [100]
-set:
-  train.matrix_lr: 0.0015
-  eval.prompts: 1000
 grid:
   mode: [cot_i]
   model.size, model.copying: [[standard, 0.27]]
+  seed, train.matrix_lr, eval.prompts: [[0, 0.003, 4000], [100, 0.0015, 1000]]
