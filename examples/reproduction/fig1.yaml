@@ -1,2 +1,2 @@
 # Its training was not tuned for a deeper MLP.
-include: [fig1, spread-training.yaml]
+include: [fig1, large-batches.yaml]
