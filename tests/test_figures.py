@@ -12,7 +12,7 @@ from helpers import ROOT, small_trial
 import cotsweep
 from cotsweep.models.backbones.gpt2 import Gpt2NoPositions
 from cotsweep.report.page import conditions
-from cotsweep.report.plots import generic
+from cotsweep.report.plots import draw, generic
 from cotsweep.report.plots.captions import caption, start_text
 from cotsweep.report.plots.draw import share_axes
 from cotsweep.report.plots.render import render, script
@@ -276,3 +276,19 @@ def test_a_tied_and_copying_start_is_named_on_the_figure(cli, tiny):
     store = Store("results")
     text = caption(Selection(store, store.requests()[0]))
     assert "read-outs tied to read-ins and blocks that copy" in text
+
+
+@pytest.mark.parametrize(
+    ("figure", "words"),
+    [
+        ("fig7", "; 40 prompts;"),
+        ("fig6", "; 60 prompts after training and 40 during it;"),
+        ("fig4", "; 60 prompts;"),
+    ],
+)
+def test_a_foot_counts_the_prompts_of_the_curves_above_it(cli, monkeypatch, figure, words):
+    feet = []
+    monkeypatch.setattr(draw, "stamp", lambda figure, foot, warning: feet.append(foot))
+    cli("run", figure, "--scale=smoke", "--set=eval.prompts=60", "--set=history.prompts=40")
+    cli("report")  # whose claims read more tables than the figure does
+    assert [words in foot for foot in feet] == [True, True]

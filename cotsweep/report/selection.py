@@ -112,7 +112,8 @@ class Selection:
         return any(owner in asked for owner, _ in self.stored)
 
     def without_diverged(self) -> "Selection":
-        return Selection(self.store, self.request, self.diverged) if self.diverged else self
+        """A new selection, which has read no table yet."""
+        return Selection(self.store, self.request, self.diverged or self.left_out)
 
     @property
     def search(self) -> dict[str, Any]:
@@ -131,6 +132,11 @@ class Selection:
             names = trials if table == "history" else map("-".join, self.stored)
             self._tables[table] = stored_rows(self.store, table, names)
         return self._tables[table]
+
+    @property
+    def tables_read(self) -> set[str]:
+        """Which of "risks", "blocks" and "history" have been asked for so far."""
+        return set(self._tables)
 
     @property
     def metrics(self) -> list[str]:

@@ -1,6 +1,6 @@
 """The words at a figure's foot: how its models were trained, and which of them it lacks."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
@@ -92,16 +92,28 @@ def scale_text(run: Selection) -> str:
     return f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}."
 
 
-def caption(run: Selection) -> str:
+def _values(frame: pd.DataFrame, column: str) -> str:
+    return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
+
+
+def _prompts(run: Selection, drawn: Collection[str]) -> str:
+    """How many prompts the curves are over. A history has its own, and usually fewer."""
+    final = f"{_values(run.risks, 'eval.prompts')} prompts"
+    if "history" not in drawn or run.history.empty:
+        return final
+    during = _values(run.history, "eval.prompts")
+    if len(drawn) == 1:
+        return f"{during} prompts"
+    return f"{final} after training and {during} during it"
+
+
+def caption(run: Selection, drawn: Collection[str] = ()) -> str:
+    """The foot of a figure that is drawn from these tables, or else from the final risks."""
     if not run.has_curves:
         return scale_text(run)
     rows = run.risks.drop_duplicates(["trial", "eval", "predictor"])
     models = rows[rows["predictor"] == "model"]
-
-    def values(frame: pd.DataFrame, column: str) -> str:
-        return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
-
-    prompts, bands = f"{values(rows, 'eval.prompts')} prompts", "bands: 95% over prompts"
+    prompts, bands = _prompts(run, drawn), "bands: 95% over prompts"
     if models.empty:
         return f"{scale_text(run)} Nothing is trained; {prompts}; {bands}."
     if (seeds := models["seed"].nunique()) == 1:
@@ -111,7 +123,7 @@ def caption(run: Selection) -> str:
     else:
         bands = f"bands span {seeds} seeds"
     optimizers = ", ".join(models["train.optimizer"].unique())
-    training = f"{values(models, 'train.steps')} steps of {optimizers}"
+    training = f"{_values(models, 'train.steps')} steps of {optimizers}"
     chosen = f" Each cell has its search's best {', '.join(run.searched)}." if run.searched else ""
     starts = _starts(run, models) + start_extras(
         models["model.tied"].any(), models["model.copying"].any()

@@ -87,7 +87,7 @@ def _render_risks(run: Selection, given: Path | None) -> tuple[str, str]:
             misfit = f"{path.name if path else run.request.figure} does not fit this sweep"
             notes.append(f"{misfit} ({mismatch}), so a general plot is drawn")
         draw.share_axes(figure)
-    draw.stamp(figure, caption(sound), warning)
+    draw.stamp(figure, caption(sound, sound.tables_read), warning)
     numbers = data.assign(note=warning) if warning else data
     return save(run.store, name, figure, numbers), " ".join(notes)
 
