@@ -27,7 +27,7 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "fig9.yaml", FOLDER / "fig10.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
-        [FOLDER / "fig5.yaml", "--scale=fast", "--set=train.steps/=2"],
+        [FOLDER / "fig4.yaml", FOLDER / "fig5.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "one-shot.yaml"],
         [FOLDER / "deep-models.yaml", FOLDER / "cot-i-standard.yaml", FOLDER / "cot-i-batch.yaml"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
