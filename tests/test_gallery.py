@@ -28,7 +28,7 @@ BOTH_LENGTHS = [["train.steps/=2"], []]
         [FOLDER / "fig2.yaml", FOLDER / "fig3.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig6.yaml", FOLDER / "fig7.yaml", "--scale=fast", "--set=train.steps/=2"],
         [FOLDER / "fig4.yaml", FOLDER / "fig5.yaml", "--scale=fast", "--set=train.steps/=2"],
-        [FOLDER / "one-shot.yaml"],
+        [FOLDER / "one-shot.yaml", FOLDER / "tiny-batch.yaml"],
         [FOLDER / "deep-models.yaml", FOLDER / "cot-i-standard.yaml", FOLDER / "cot-i-batch.yaml"],
         ["fig6", "fig7", "--scale=laptop", "--set=train.precision=bf16"],
     ],
@@ -203,6 +203,20 @@ def mode_rows(sweep, keys):
 )
 def test_its_risks_of_the_three_modes_are_those_of_the_stored_runs(sweep, keys):
     assert_page_has("gallery.md", mode_rows(sweep, keys), count=3)
+
+
+def tiny_batch_rows():
+    """A table row for each batch: each mode's mean risk, and claim 7's two ratios."""
+    risks = cotsweep.load(FOLDER / "results", sweep="tiny-batch")
+    risks = risks.query("predictor == 'model' and probe == 'composed' and n > 0")
+    table = risks.pivot_table(index="train.batch", columns="mode", values="risk")
+    for batch, icl, cot_i, cot_io in table[["icl", "cot_i", "cot_io"]].itertuples():
+        cells = [f"{value:.3f}" for value in (icl, cot_i, cot_io, cot_i / icl, cot_io / cot_i)]
+        yield f"| {batch:.0f} | {' | '.join(cells)} |"
+
+
+def test_its_batches_of_the_tiny_models_are_those_of_the_stored_runs():
+    assert_page_has("gallery.md", tiny_batch_rows(), count=2)
 
 
 def figure_6_rows():
