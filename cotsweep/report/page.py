@@ -14,7 +14,7 @@ from cotsweep.errors import InputError
 from cotsweep.report import claims, formats, tables
 from cotsweep.report.claims.own import judge_own
 from cotsweep.report.claims.verdicts import FAILS, Check, Measure
-from cotsweep.report.plots.captions import spread_note, start_extras
+from cotsweep.report.plots.captions import listed_values, spread_note, start_extras
 from cotsweep.report.plots.render import render_all
 from cotsweep.report.selection import Selection, titles
 from cotsweep.store import Request, Store
@@ -93,12 +93,8 @@ def conditions(runs: Sequence[Selection], of_paper: bool = True) -> list[str]:
     if not trained:
         return []
     models = pd.concat(run.models.drop_duplicates("trial") for run in trained)
-
-    def listed(column: str) -> str:
-        values = sorted(models[column].unique())
-        return ", ".join(v if isinstance(v, str) else f"{v:,.0f}" for v in values)
-
-    training = [listed(f"train.{name}") for name in ("steps", "batch", "optimizer", "precision")]
+    fields = ("steps", "batch", "optimizer", "precision")
+    training = [listed_values(models, f"train.{name}") for name in fields]
     start = "GPT-2's own, as in the paper." if of_paper else "the backbone's own."
     if (models["model.init"] == "tuned").any():
         extras = start_extras(models["model.tied"].any(), models["model.copying"].any())

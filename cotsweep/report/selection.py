@@ -113,7 +113,7 @@ class Selection:
 
     def without_diverged(self) -> "Selection":
         """A new selection, which has read no table yet."""
-        return Selection(self.store, self.request, self.diverged or self.left_out)
+        return Selection(self.store, self.request, self.diverged)
 
     @property
     def search(self) -> dict[str, Any]:

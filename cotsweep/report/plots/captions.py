@@ -92,16 +92,18 @@ def scale_text(run: Selection) -> str:
     return f"{run.request.stamp[0].upper()}{run.request.stamp[1:]}."
 
 
-def _values(frame: pd.DataFrame, column: str) -> str:
-    return ", ".join(f"{value:,.0f}" for value in sorted(frame[column].unique()))
+def listed_values(frame: pd.DataFrame, column: str) -> str:
+    """A column's distinct words or whole numbers, in order."""
+    values = sorted(frame[column].unique())
+    return ", ".join(v if isinstance(v, str) else f"{v:,.0f}" for v in values)
 
 
 def _prompts(run: Selection, drawn: Collection[str]) -> str:
     """How many prompts the curves are over. A history has its own, and usually fewer."""
-    final = f"{_values(run.risks, 'eval.prompts')} prompts"
+    final = f"{listed_values(run.risks, 'eval.prompts')} prompts"
     if "history" not in drawn or run.history.empty:
         return final
-    during = _values(run.history, "eval.prompts")
+    during = listed_values(run.history, "eval.prompts")
     if len(drawn) == 1:
         return f"{during} prompts"
     return f"{final} after training and {during} during it"
@@ -123,7 +125,7 @@ def caption(run: Selection, drawn: Collection[str] = ()) -> str:
     else:
         bands = f"bands span {seeds} seeds"
     optimizers = ", ".join(models["train.optimizer"].unique())
-    training = f"{_values(models, 'train.steps')} steps of {optimizers}"
+    training = f"{listed_values(models, 'train.steps')} steps of {optimizers}"
     chosen = f" Each cell has its search's best {', '.join(run.searched)}." if run.searched else ""
     starts = _starts(run, models) + start_extras(
         models["model.tied"].any(), models["model.copying"].any()
