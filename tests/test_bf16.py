@@ -7,12 +7,18 @@ import io
 import pytest
 import torch
 from helpers import small_trial
+from test_model import shaken
+from test_plugins import EXAMPLES, backbone
 from transformers import GPT2Config, GPT2Model
 
 from cotsweep.models import fast_gpt2
+from cotsweep.models.backbones.gpt2 import Gpt2
+from cotsweep.models.backbones.llama import Llama
 from cotsweep.native import blocks, tiles
 from cotsweep.system import machine
 from cotsweep.system.machine import processor_features
+from cotsweep.training.batches import training_batch
+from cotsweep.training.gradients import eager_backward, weighted_loss
 from cotsweep.training.optimizers import Soap
 from cotsweep.training.trainer import Trainer
 
@@ -98,6 +104,58 @@ def test_outputs_and_gradients_are_those_of_transformers(
     monkeypatch.delattr(fast_gpt2, "_linear")  # so that nothing can fall back
     gpt2, positions = shaken_gpt2(layers, heads, width), torch.arange(0, length, stride)
     assert_like_transformers(gpt2, torch.randn(batch, length, width), positions, 0.025)
+
+
+def error_of_the_queries_gradient(length):
+    """Where all keys, and all values, have a large part in common, as in a trained model."""
+    gpt2, positions = shaken_gpt2(1, 2, 64), torch.arange(length)
+    gpt2.h[0].attn.c_attn.bias.data[64:] = 10 * torch.randn(128)
+    tokens = torch.randn(3, length, 64)
+    ours, exact = (
+        outputs_and_gradients(way, model, tokens, positions)["h.0.attn.c_attn.weight"][:, :64]
+        for way, model in ((in_bf16, gpt2), (in_transformers, copy.deepcopy(gpt2).double()))
+    )
+    return float((ours - exact).norm() / exact.norm())
+
+
+@pytest.mark.parametrize("length", [9, 70])
+def test_what_keys_have_in_common_gives_the_queries_no_false_gradient(processor, length):
+    assert error_of_the_queries_gradient(length) < 0.08
+
+
+def test_nor_does_it_without_the_kernels_as_on_a_gpu(monkeypatch):
+    pretend(monkeypatch, "asimd")
+    monkeypatch.setattr(fast_gpt2, "library", lambda *_, **__: None)
+    assert error_of_the_queries_gradient(70) < 0.08
+
+
+@pytest.mark.parametrize("kind", ["llama", "looped"])
+def test_backbones_from_transformers_attend_in_fp32(monkeypatch, kind):
+    own = Llama() if kind == "llama" else backbone(EXAMPLES / "looped.py", kind)
+    model, exact = (
+        shaken(dataclasses.replace(small_trial(precision=precision), backbone=own))
+        for precision in ("bf16", "fp32")
+    )
+    exact.load_state_dict(model.state_dict())
+    chain = model.sample(2, 5)
+    torch.testing.assert_close(model.rollout(chain), exact.rollout(chain), rtol=0, atol=0)
+    attend, outputs = torch.nn.functional.scaled_dot_product_attention, []
+    monkeypatch.setattr(
+        torch.nn.functional,
+        "scaled_dot_product_attention",
+        lambda *args, **kwargs: (outputs.append(attend(*args, **kwargs)), outputs[-1])[1],
+    )
+    eager_backward(model, training_batch(model.trial, 0, CPU))
+    assert {output.dtype for output in outputs} == {torch.float32}
+
+
+@pytest.mark.parametrize("own", [Gpt2(), Llama()], ids=["gpt2", "llama"])
+def test_the_loss_compiles_as_one_graph(own):
+    model = shaken(dataclasses.replace(small_trial(precision="bf16"), backbone=own))
+    batch = training_batch(model.trial, 0, CPU)
+    torch.compiler.reset()
+    compiled = torch.compile(weighted_loss, backend="eager", fullgraph=True)(model, *batch)
+    torch.testing.assert_close(compiled, weighted_loss(model, *batch), rtol=0.02, atol=0)
 
 
 def test_extreme_scores_and_activations_stay_finite_and_close(processor):

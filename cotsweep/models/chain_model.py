@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
+from cotsweep.models import fp32_attention
 from cotsweep.models.backbone import Cache, sized_gpt2
 from cotsweep.models.trial import INTERNAL, Trial
 from cotsweep.models.tuned_start import start_read_out, start_tuned
@@ -50,6 +51,8 @@ class ChainModel(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(seeded("weights", trial.seed).get_state())
             gpt2 = self.backbone = GPT2Model(gpt2_config(trial, vocabulary=1))
+            if trial.train.precision == "bf16":
+                gpt2.set_attn_implementation(fp32_attention.IMPLEMENTATION)
             for role, (name, step) in enumerate(zip(self.names, trial.shown_steps, strict=True)):
                 self.read_in[name] = task.read_in(step, size.width)
                 if role in self.targets:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cotsweep.models.fp32_attention import in_fp32
 from cotsweep.native import blocks, kernels, tiles
 from cotsweep.native.build import library
 
@@ -39,7 +40,7 @@ def _linear(layer: Any, x: Tensor) -> Tensor:
 
 def _attend(qkv: Sequence[Tensor], heads: int, mask: Tensor | None) -> Tensor:
     q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in qkv)
-    mixed = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+    mixed = in_fp32(functional.scaled_dot_product_attention, q, k, v, mask, is_causal=mask is None)
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -58,7 +58,7 @@ struct Head {
 struct Attention {
   const long group, length, wide, heads, size;
   const float scale = 1 / std::sqrt(float(size)), to_bits = scale * float(M_LOG2E);
-  Buffer<Tile> queries{length, wide}, transposed{wide, length}, weights{length};
+  Buffer<Tile> queries{length, wide}, transposed{wide, length};
   Buffer<Tile> result{length, wide};  // of a product that comes out transposed
   uint32_t causal[SIDE];              // for each key of a tile, the tile's queries that see it
 
@@ -90,6 +90,7 @@ struct Attention {
 struct AttentionForward : Attention {
   using Attention::Attention;
   Buffer<Sums> scores{length};
+  Buffer<Tile> weights{length};
 
   void run(Tiles qkv, Tiles mixed, Grid<Floats> log_sums) {
     transpose_part(qkv, 2);
@@ -148,12 +149,12 @@ struct AttentionForward : Attention {
 
 struct AttentionBackward : Attention {
   using Attention::Attention;
-  Buffer<Tile> d_own{length, wide}, own{length, wide}, queries_paired{length, wide}, d_paired{length, wide};
-  Buffer<Tile> slopes{length}, slopes_paired{length, length};  // the scores' gradients
-  Buffer<Floats> means{length};                                // of the weights' gradients
+  Buffer<Tile> d_own{length, wide}, queries_paired{length, wide}, d_paired{length, wide};
+  Buffer<Tile> weights{length, length}, slopes{length, length}, slopes_paired{length};  // slopes: the scores' gradients
+  Buffer<Sums> exact_weights{length}, d_weights{length};                                // for one tile of queries
 
   // The overhang of d_qkv's keys and values is left as it is.
-  void run(Tiles qkv, Tiles mixed, Grid<Floats> log_sums, Tiles d_mixed, Tiles d_qkv) {
+  void run(Tiles qkv, Grid<Floats> log_sums, Tiles d_mixed, Tiles d_qkv) {
     transpose_part(qkv, 1);
     for (long t = 0; t < length; t++)
       for (long j = 0; j < wide; j++) {
@@ -167,51 +168,54 @@ struct AttentionBackward : Attention {
       const Head head(h, size);
       head.pick(queries, qkv);
       head.pick(d_own, d_mixed);
-      head.pick(own, mixed);
-      find_means(head);
       const Factors asking(queries, 0, head.spread), d_answers(d_own, 0, head.spread);
-      for (long k = 0; k < length; k++) {
-        for (long q = k; q < length; q++) differentiate(head, keys_and_values, asking, d_answers, k, q, log_sums(h, q));
+      for (long q = 0; q < length; q++) {
+        for (long k = 0; k <= q; k++) {
+          head.dots(exact_weights(k), keys_and_values.row(k, wide + head.left), asking.row(q));
+          head.dots(d_weights(k), keys_and_values.row(k, 2 * wide + head.left), d_answers.row(q));
+        }
+        differentiate(q, weigh(q, log_sums(h, q)));
         for (long j = head.left; j < head.left + head.spread; j++) {
-          head.columns(sums, slopes.column(0, k), all_queries.column(j, k), length - k);
-          head.keep_columns(d_qkv(k, wide + j), j, sums, scale);
-          head.columns(sums, weights.column(0, k), d_outputs.column(j, k), length - k);
-          head.keep_columns(d_qkv(k, 2 * wide + j), j, sums, 1);
-          head.rows(sums, keys.row(j), slopes_paired.row(k), k + 1);  // these queries see no later key
-          head.keep_rows(result(k, j), j, sums, {splat(scale), splat(scale)});
+          head.rows(sums, keys.row(j), slopes_paired.column(0), q + 1);
+          head.keep_rows(result(q, j), j, sums, {splat(scale), splat(scale)});
         }
       }
+      for (long k = 0; k < length; k++)
+        for (long j = head.left; j < head.left + head.spread; j++) {
+          head.columns(sums, slopes.row(k, k), all_queries.column(j, k), length - k);
+          head.keep_columns(d_qkv(k, wide + j), j, sums, scale);
+          head.columns(sums, weights.row(k, k), d_outputs.column(j, k), length - k);
+          head.keep_columns(d_qkv(k, 2 * wide + j), j, sums, 1);
+        }
     }
     write_result(d_qkv);
   }
 
-  void find_means(const Head &head) {
-    for (long t = 0; t < length; t++) {
-      Floats sum{};
-      for (long j = 0; j < head.spread; j++)
-        for (long p = 0; p < 16; p++) {
-          const Words *a = own(t, j).row + p, *b = d_own(t, j).row + p;
-          sum = {add_dots(sum.low, a[0], b[0]), add_dots(sum.high, a[16], b[16])};
-        }
-      means(t) = sum;
-    }
+  // Turns the scores in `exact_weights` into weights, and gives the weighted means of `d_weights`.
+  //
+  // The output times its gradient is the same mean, but rounded to bf16. A query's slopes would then
+  // not sum to zero, and the large keys of a trained model would turn the rest into a false gradient.
+  Floats weigh(long q, const Floats log_sum) {
+    Floats sum{}, weighted{};
+    const float factor = to_bits;
+    for (long k = 0; k <= q; k++)
+      with_mask(k == q, [&](auto sees) {
+        Sums &exact = exact_weights(k);
+        const Sums &d_weight = d_weights(k);
+        fill(weights(k, q), [&](long r) {
+          const Floats weight = exp2_where(sees(r), exact.row[r] * factor - log_sum);
+          sum += weight, weighted += weight * d_weight.row[r];
+          return exact.row[r] = weight;
+        });
+      });
+    return {weighted.low / sum.low, weighted.high / sum.high};
   }
 
-  // The weights and the scores' gradients, for one tile of keys and one of queries.
-  void differentiate(const Head &head, const Factors &qkv, const Factors &asking, const Factors &d_answers, long k,
-                     long q, const Floats log_sum) {
-    Sums scores, d_weights;
-    head.dots(scores, qkv.row(k, wide + head.left), asking.row(q));
-    head.dots(d_weights, qkv.row(k, 2 * wide + head.left), d_answers.row(q));
-    const Floats mean = means(q);
-    const float factor = to_bits;
-    Tile &weight_tile = weights(q), &slope_tile = slopes(q);
-    with_mask(k == q, [&](auto sees) {
-      fill_paired(slopes_paired(q, k), [&](long r) {
-        const Floats weight = exp2_where(sees(r), scores.row[r] * factor - log_sum);
-        weight_tile.row[r] = narrow(weight);
-        return slope_tile.row[r] = narrow(weight * (d_weights.row[r] - mean));
-      });
-    });
+  void differentiate(long q, const Floats mean) {
+    for (long k = 0; k <= q; k++) {
+      const Sums &weight = exact_weights(k), &d_weight = d_weights(k);
+      Tile &plain = slopes(k, q);
+      fill_paired(slopes_paired(k), [&](long r) { return plain.row[r] = narrow(weight.row[r] * (d_weight.row[r] - mean)); });
+    }
   }
 };

@@ -55,7 +55,7 @@ extern "C" void attention_backward(float *d_x, float *const *parameters, float *
     to_tiles(d_y, rows);
     out.learn(saved.mixed, d_y);
     product(d_y, out.transposed, [&](long i, long j, const Sums &sums) { round_sums(d_mixed(i, j), sums); });
-    attention.run(saved.qkv, saved.mixed, saved.log_sums, d_mixed, d_qkv);
+    attention.run(saved.qkv, saved.log_sums, d_mixed, d_qkv);
     in.learn(saved.normed, d_qkv);
     in.pass_back(rows, d_qkv, saved.normed, saved.scales);
   }

@@ -40,7 +40,7 @@ class Llama(Backbone):
             use_cache=False,
             bos_token_id=None,
             eos_token_id=None,
-            attn_implementation="sdpa",
+            attn_implementation=gpt2.config._attn_implementation,
         )
         llama = LlamaModel(config)
         llama.embed_tokens.requires_grad_(False)  # never read: tokens arrive as embeddings
