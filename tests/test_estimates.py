@@ -141,8 +141,9 @@ def test_evaluation_is_estimated_in_fp32_from_a_folder_of_bf16_trials(monkeypatc
     monkeypatch.setattr(machine, "processor_name", lambda: f"AMD EPYC ({device})")
     store = Store(ROOT / "examples/reproduction/results")
     rows = {row["trial"]: row for row in store.read_table("trials").to_pylist()}
-    jobs = load_sweeps([ROOT / "examples/reproduction/fig2.yaml"], "fast", [])[0].jobs
-    jobs = [job for job in jobs if device in rows[job.id]["device"]]
+    sweeps = load_sweeps([ROOT / "examples/reproduction/all.yaml"], "fast", [])
+    by_id = {job.id: job for sweep in sweeps for job in sweep.jobs}
+    jobs = [job for job in by_id.values() if device in rows[job.id]["device"]]
     took = sum(rows[job.id]["seconds"] - rows[job.id]["train_seconds"] for job in jobs)
     throughput = estimate.throughput(store, "cpu")
     expected = sum(throughput.seconds(job, job.trial.train.steps) for job in jobs)
