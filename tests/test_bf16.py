@@ -149,6 +149,15 @@ def test_backbones_from_transformers_attend_in_fp32(monkeypatch, kind):
     assert {output.dtype for output in outputs} == {torch.float32}
 
 
+@torch.no_grad()
+def test_a_model_whose_weights_are_cast_to_bf16_runs_in_it():
+    gpt2, tokens, positions = shaken_gpt2(1, 2, 32), torch.randn(2, 9, 32), torch.arange(9)
+    exact = in_transformers(gpt2, tokens, positions)
+    ours = fast_gpt2.prefill(gpt2.bfloat16(), tokens.bfloat16(), positions)
+    assert ours.dtype == torch.bfloat16
+    assert (ours - exact).norm() < 0.04 * exact.norm()
+
+
 @pytest.mark.parametrize("own", [Gpt2(), Llama()], ids=["gpt2", "llama"])
 def test_the_loss_compiles_as_one_graph(own):
     model = shaken(dataclasses.replace(small_trial(precision="bf16"), backbone=own))

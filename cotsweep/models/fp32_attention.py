@@ -21,8 +21,10 @@ def _widened(value: Any) -> Any:
 
 
 def in_fp32(attend: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls `attend` outside autocast, with its positional tensors widened from bf16."""
+    """Takes `attend` out of any autocast, and widens its positional tensors from that bf16."""
     device = next(value.device for value in args if isinstance(value, Tensor))
+    if not torch.is_autocast_enabled(device.type):
+        return attend(*args, **kwargs)
     with torch.autocast(device.type, enabled=False):
         return attend(*map(_widened, args), **kwargs)
 
