@@ -107,8 +107,6 @@ class Decoder:
         """Returns the hidden states at every position."""
         if not self.takes_mask:
             return self.module(tokens)
-        import torch  # the lazy one would break a compiled graph in two
-
         positions = torch.arange(tokens.shape[1], device=tokens.device)
         return self.module(tokens, positions, (positions <= positions[:, None])[None, None])
 

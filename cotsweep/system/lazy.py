@@ -1,15 +1,19 @@
 """Heavy libraries, imported on first use, so that `plan` does not wait for those it never calls."""
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 
 class _LazyModule:
     def __init__(self, module: str) -> None:
         self._module = module
+        self._loaded: ModuleType | None = None  # kept, since an import breaks a compiled graph
 
     def __getattr__(self, name: str) -> object:
-        return getattr(importlib.import_module(self._module), name)
+        if self._loaded is None:
+            self._loaded = importlib.import_module(self._module)
+        return getattr(self._loaded, name)
 
 
 if TYPE_CHECKING:
