@@ -202,7 +202,7 @@ class RunPlan:
         paying = (trial for trial in wide if not estimate.emulates_bf16(trial))
         if sum(estimate.modelled_training(trial, "cpu") for trial in paying) < BF16_FROM_SECONDS:
             return ""
-        return "on this processor --set train.precision=bf16 is faster, but gives new ids"
+        return "on this processor --set train.precision=bf16 is faster, and gives new ids"
 
     @property
     def slots(self) -> int:
